@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"weir/userspace/address"
+	"weir/userspace/clock"
+	"weir/userspace/limit"
+	"weir/userspace/policy"
+)
+
+func (r *Request) cost(of policy.Counts) int64 {
+	switch {
+	case of == policy.Requests:
+		return 1
+	case r.Pod && of == policy.OnDemandLaunches:
+		return 1
+	case of == policy.RunTaskCalls:
+		return r.Cost.Calls
+	case of == policy.OnDemandLaunches:
+		return r.Cost.OnDemand
+	}
+	return r.Cost.Spot
+}
+
+// Terms returns a tenant's figures for a limit: the policy's, then any that an operator has ordered.
+func (e *Engine) Terms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit) limit.Terms {
+	terms := tenant.Terms(of)
+	if current := e.Book.Current(); current.HasOverrides() {
+		current.Apply(now.Steady, tenant, of, &terms)
+	}
+	// Each layer was checked against those beneath it, but a plan that a credential names can make a new pairing.
+	if terms.Shape == limit.Bucket && terms.Max != limit.Unlimited {
+		terms.Max = min(terms.Max, limit.MaxParts/int64(terms.Refill.Per))
+	}
+	return terms
+}
+
+func (e *Engine) meetLimits(r *Request, d *Decision) {
+	shadow := e.Policy.Run.Shadow || d.Tenant.Shadow
+	demand := &d.Demand
+	demand.Subject = limit.Subject{
+		Org: d.Tenant.Org, Project: d.Tenant.Project, Capability: d.Class.Capability.Name, Region: r.Region,
+	}
+	demand.Doomed = r.Flaw != "" && !shadow
+	for _, applies := range d.Class.Capability.Limits {
+		cost := r.cost(applies.Counts)
+		if cost == 0 {
+			continue
+		}
+		if applies.By&limit.ByAddress != 0 {
+			demand.Subject.Address = address.KeyOf(r.Address)
+		}
+		demand.Charges = append(demand.Charges, limit.Charge{
+			Limit: applies.Name, Index: applies.Index, Terms: e.Terms(d.At, &d.Tenant, applies), Cost: cost,
+			By: applies.By, Always: applies.Always, Shadow: shadow || applies.Shadow,
+		})
+	}
+	if len(demand.Charges) > 0 {
+		if d.Err = e.Store.Settle(d.At, demand); d.Err != nil {
+			demand.Charges = demand.Charges[:0]
+			d.refuse(noState, shadow)
+			return
+		}
+	}
+	if refusal, refused := worst(demand, r.Flaw, true); refused {
+		if real, refused := worst(demand, r.Flaw, false); refused {
+			d.refuse(real, false)
+		} else {
+			d.refuse(refusal, true)
+		}
+	}
+}
+
+// worst picks the refusal to give: a capability that the tenant lacks, else the longest wait, else a request that
+// can never pass.
+func worst(demand *limit.Demand, flaw string, withShadows bool) (refusal Outcome, refused bool) {
+	var longest, impossible *limit.Charge
+	for i := range demand.Charges {
+		switch charge := &demand.Charges[i]; {
+		case charge.HasRoom(), charge.Shadow && !withShadows:
+		case charge.Terms.Max == 0:
+			return Outcome{Verdict: Blocked, Limit: charge.Limit, Charge: charge, Reason: "This project does not have this capability."}, true
+		case charge.Impossible():
+			if impossible == nil {
+				impossible = charge
+			}
+		case longest == nil || charge.Wait > longest.Wait:
+			longest = charge
+		}
+	}
+	switch {
+	case longest != nil:
+		return Outcome{Verdict: Throttle, Limit: longest.Limit, Charge: longest, Wait: longest.Wait}, true
+	case flaw != "" && (withShadows || demand.Doomed):
+		return Outcome{Verdict: Invalid, Reason: flaw}, true
+	case impossible != nil:
+		return Outcome{
+			Verdict: Invalid, Limit: impossible.Limit, Charge: impossible,
+			Reason: "The request asks for more at once than the limit ever allows.",
+		}, true
+	}
+	return Outcome{}, false
+}
