@@ -28,7 +28,7 @@ var traitsOfByte = func() (table [256]traits) {
 		}
 	}
 	table['.'] = suspect
-	table['%'] = respelled | suspect
+	table['%'] = respelled | suspect | escapedSlash // perhaps: disputesIn tells
 	table['\\'] = respelled | backslash
 	table['#'] = respelled | fragment
 	return table

@@ -12,7 +12,7 @@ type Table[T any] struct {
 	generous node
 	raw      node
 	// whole finds a route without wildcards in one step when it is spelled the usual way. Nothing is more specific.
-	whole map[string]*node
+	whole index
 }
 
 // Add stores value under pattern, unless a pattern with the same Key is there: then it returns that one's value,
@@ -33,10 +33,7 @@ func (t *Table[T]) Add(pattern Pattern, value T) (existing T, added bool) {
 	t.raw.descend(spelled, strings.Clone).add(route)
 
 	if !slices.ContainsFunc(pattern.Segments, func(s Segment) bool { return s.Kind != Literal }) {
-		if t.whole == nil {
-			t.whole = map[string]*node{}
-		}
-		t.whole[pattern.Path()] = end
+		t.whole.getOrPut(pattern.Path(), end)
 	}
 	return existing, added
 }
@@ -51,18 +48,17 @@ func (t *Table[T]) Match(method, target string) (T, bool) {
 
 // Classify is Match and Valid in one pass.
 func (t *Table[T]) Classify(method, target string) (value T, found, valid bool) {
-	route, valid := classify(&t.generous, t.whole, method, pathOf(target))
+	route, valid := classify(&t.generous, &t.whole, method, target)
 	if route == nil {
 		return value, false, valid
 	}
 	return t.values[route.value], true, valid
 }
 
-func classify(root *node, whole map[string]*node, method, path string) (route *entry, valid bool) {
-	if end := whole[path]; end != nil {
-		if route := end.generously(method); route != nil {
-			return route, true
-		}
+func classify(root *node, whole *index, method, target string) (route *entry, valid bool) {
+	path := pathOf(target)
+	if route = whole.get(path).generously(method); route != nil {
+		return route, true
 	}
 	found := traitsOf(path)
 	valid = found&suspect == 0 || validPath(path)
@@ -70,7 +66,10 @@ func classify(root *node, whole map[string]*node, method, path string) (route *e
 		return root.matchPlain(method, path), valid
 	}
 	var buffer scratch
-	disputes := disputesIn(path)
+	var disputes traits
+	if found&(escapedSlash|backslash|fragment) != 0 {
+		disputes = disputesIn(path)
+	}
 	for reading := disputes; ; reading = (reading - 1) & disputes {
 		if other := root.matchRespelled(method, path, reading, &buffer); other.beats(route, method) {
 			route = other

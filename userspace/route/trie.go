@@ -1,6 +1,9 @@
 package route
 
-import "strings"
+import (
+	"strings"
+	"unsafe"
+)
 
 // An entry is a route at the node where its path ends.
 type entry struct {
@@ -45,7 +48,7 @@ func (e *entry) fit(method string) int {
 // A node stands for the segments that lead to it. Each search tries its literals, its parameter and its rest in that
 // order, so the first route found is the most specific, and no node is visited twice.
 type node struct {
-	literals        map[string]*node
+	literals        index
 	parameter, rest *node
 	entries         []entry
 }
@@ -55,12 +58,7 @@ func (n *node) descend(segments []Segment, spell func(string) string) *node {
 	for _, segment := range segments {
 		switch segment.Kind {
 		case Literal:
-			if n.literals == nil {
-				n.literals = map[string]*node{}
-			}
-			text := spell(segment.Text)
-			n.literals[text] = orNew(n.literals[text])
-			n = n.literals[text]
+			n = n.literals.getOrPut(spell(segment.Text), new(node))
 		case Parameter:
 			n.parameter = orNew(n.parameter)
 			n = n.parameter
@@ -133,9 +131,9 @@ func (n *node) matchPlain(method, path string) (route *entry) {
 	}
 	if path == "" {
 		route = n.generously(method)
-	} else if n.literals != nil || n.parameter != nil {
+	} else if !n.literals.empty() || n.parameter != nil {
 		segment, rest := cutSegment(path)
-		if child := n.literals[segment]; child != nil {
+		if child := n.literals.get(segment); child != nil {
 			route = child.matchPlain(method, rest)
 		}
 		if route == nil && n.parameter != nil {
@@ -149,10 +147,13 @@ func (n *node) matchPlain(method, path string) (route *entry) {
 }
 
 func (n *node) matchRespelled(method, path string, reading traits, buffer *scratch) (route *entry) {
+	if n.entries == nil && n.literals.empty() && n.parameter == nil {
+		return n.rest.generously(method) // whatever follows
+	}
 	if segment, rest, ok := buffer.next(path, reading); !ok {
 		route = n.generously(method)
 	} else {
-		if child := n.literals[string(segment)]; child != nil {
+		if child := n.literals.get(unsafe.String(unsafe.SliceData(segment), len(segment))); child != nil {
 			route = child.matchRespelled(method, rest, reading, buffer)
 		}
 		if route == nil && n.parameter != nil {
@@ -171,7 +172,7 @@ func (n *node) matchRaw(method, path string) (route *entry) {
 		route = n.exactly(method)
 	} else {
 		segment, rest := cutSegment(path[1:])
-		if child := n.literals[segment]; child != nil {
+		if child := n.literals.get(segment); child != nil {
 			route = child.matchRaw(method, rest)
 		}
 		if route == nil && n.parameter != nil && segment != "" && !hasDelimiter(segment) {
