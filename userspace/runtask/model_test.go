@@ -90,7 +90,7 @@ func TestSharesAgreeWithTheModel(t *testing.T) {
 	}
 }
 
-// FuzzPrice holds that an upstream never launches more than was paid for, and that a plain call pays no more than that.
+// FuzzPrice holds that an upstream never launches more than was paid for, and that no respelling lowers the price.
 func FuzzPrice(f *testing.F) {
 	for text := range priced {
 		f.Add([]byte(body(text)))
@@ -106,8 +106,7 @@ func FuzzPrice(f *testing.F) {
 			}
 			return
 		}
-		launched := cost.OnDemand + cost.Spot
-		if !json.Valid(text) || min(cost.OnDemand, cost.Spot, cost.Calls) < 0 || cost.Calls > 1 || launched > 10*cost.Calls {
+		if !json.Valid(text) || min(cost.OnDemand, cost.Spot, cost.Calls) < 0 || cost.Calls > 1 || max(cost.OnDemand, cost.Spot) > 10*cost.Calls {
 			t.Fatalf("cost %+v", cost)
 		}
 		var c call
@@ -119,7 +118,9 @@ func FuzzPrice(f *testing.F) {
 			t.Fatalf("paid %+v for %v", cost, tasks)
 		}
 		plain, _ := json.Marshal(c)
-		if plainCost, err := runtask.Price(plain, nil); err != nil || plainCost.Calls > 0 && plainCost != cost {
+		plainCost, err := runtask.Price(plain, nil)
+		allOnFargate := c.Count != nil && plainCost.OnDemand+plainCost.Spot == *c.Count
+		if err != nil || cost.OnDemand < plainCost.OnDemand || cost.Spot < plainCost.Spot || allOnFargate && cost != plainCost {
 			t.Fatalf("cost %+v, but %s costs %+v, %v", cost, plain, plainCost, err)
 		}
 	})

@@ -56,11 +56,11 @@ func Price(body []byte, defaults map[string]Strategy) (Cost, error) {
 	if err != nil {
 		return Cost{Calls: 1}, err
 	}
-	if cost.Calls == 0 && lenient.sawRespelling {
+	if lenient.sawRespelling {
 		// An upstream that minds case ignores "LAUNCHTYPE": "EC2", and may launch on Fargate by default.
 		strict := reader{mindCase: true}
-		if strictCost, err := strict.price(call, defaults); err == nil {
-			cost = strictCost
+		if other, err := strict.price(call, defaults); err == nil && other.OnDemand+other.Spot > cost.OnDemand+cost.Spot {
+			cost = Cost{Calls: 1, OnDemand: max(cost.OnDemand, other.OnDemand), Spot: max(cost.Spot, other.Spot)}
 		}
 	}
 	return cost, nil

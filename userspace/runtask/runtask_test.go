@@ -49,6 +49,8 @@ var priced = map[string][3]int64{
 	`{"count":5,"cluster":"cheap","launchType":"FARGATE"}`:                                            {1, 5, 0},
 	`{"count":10,"cluster":"arn:aws:ecs:us-east-1:111122223333:cluster/mixed"}`:                       {1, 4, 6},
 	`{"count":5,"cluster":"metal"}`:                                                                   {},
+	`{"count":9,"CapacityProviderStrategy":[{ONDEMAND},{"capacityProvider":"asg","weight":1}]}`:       {1, 9, 0},
+	`{"count":9,"CapacityProviderStrategy":[{SPOTTED}]}`:                                              {1, 0, 9},
 	`{"count":5,"cluster":"other"}`:                                                                   {1, 5, 0},
 }
 

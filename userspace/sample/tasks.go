@@ -97,9 +97,11 @@ func (e *ECS) runTask(c call) (object, *exception) {
 		}
 	}
 	e.launched.Calls++
-	start(cost.OnDemand, &e.launched.OnDemand, "FARGATE", onDemandProvider)
+	count := max(c.Count, 1)
+	onDemand := min(cost.OnDemand, count-cost.Spot) // a body with two readings is priced for both
+	start(onDemand, &e.launched.OnDemand, "FARGATE", onDemandProvider)
 	start(cost.Spot, &e.launched.Spot, "FARGATE", "FARGATE_SPOT")
-	start(max(c.Count, 1)-cost.OnDemand-cost.Spot, &e.launched.Other, cmp.Or(c.LaunchType, "EC2"), otherProvider)
+	start(count-onDemand-cost.Spot, &e.launched.Other, cmp.Or(c.LaunchType, "EC2"), otherProvider)
 	e.tasks = e.tasks[max(len(e.tasks)-keptTasks, 0):]
 	return object{"tasks": started, "failures": []object{}}, nil
 }
