@@ -99,9 +99,10 @@ func (w *winners) offer(pattern route.Pattern, score []int, methodScore int) {
 
 func modelMatch(patterns []route.Pattern, method, target string) []string {
 	method = strings.Map(func(r rune) rune {
-		if r == 'ı' { // no case of an ASCII letter by simple folding
+		switch r {
+		case 'ı': // no case of an ASCII letter by simple folding
 			return r
-		} else if r == '\u212A' {
+		case '\u212A':
 			return 'K'
 		}
 		return unicode.ToUpper(r)

@@ -2,6 +2,7 @@ package sample_test
 
 import (
 	"errors"
+	"net/http"
 	"net/http/httptest"
 	"path"
 	"slices"
@@ -108,7 +109,7 @@ func TestOnlyTheLatestTasksAreKeptButAllAreCounted(t *testing.T) {
 	for range 4 {
 		clients.Go(func() {
 			for range 260 {
-				request := httptest.NewRequest("POST", "/", strings.NewReader(`{"count":10}`))
+				request := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"count":10}`))
 				request.Header.Set("X-Amz-Target", "x.RunTask")
 				plane.ServeHTTP(httptest.NewRecorder(), request)
 			}
