@@ -19,6 +19,8 @@ type Request struct {
 
 	Principal policy.Principal // verified; no Client and no Org if there is none
 	Region    string
+	// Unverifiable: an outage kept its credential from being checked.
+	Unverifiable bool
 
 	Cost runtask.Cost // of a RunTask call; see Engine.Price
 	// Flaw, if set, is why the request can never pass, in words for the client.

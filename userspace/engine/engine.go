@@ -78,7 +78,7 @@ var (
 	malformedPath  = Outcome{Verdict: Invalid, Reason: "The path has a dot segment or a broken percent-escape."}
 	noClient       = Outcome{Verdict: Unauthenticated, Reason: "The request needs exactly one valid credential."}
 	unlistedClient = Outcome{Verdict: Unauthenticated, Reason: "This client is not registered for the API."}
-	noState        = Outcome{Verdict: Unavailable, Reason: "The request cannot be counted right now. Try again shortly."}
+	noState        = Outcome{Verdict: Unavailable, Reason: "The request cannot be checked right now. Try again shortly."}
 )
 
 func (e *Engine) decide(now clock.Instant, class policy.Class, r *Request, d *Decision, peek bool) {
@@ -104,6 +104,8 @@ func (e *Engine) decide(now clock.Instant, class policy.Class, r *Request, d *De
 		}
 	case p.TokenService.PenaltyCovers == policy.CoversAll && e.meetPenalty(r, d):
 	case class.Kind == policy.Public:
+	case r.Unverifiable:
+		d.refuse(noState, shadow)
 	case !hasClient && p.Unauthenticated == policy.Pass && class.Kind != policy.Usage:
 	case !hasClient:
 		d.refuse(noClient, shadow)

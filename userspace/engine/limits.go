@@ -34,6 +34,13 @@ func (e *Engine) Terms(now clock.Instant, tenant *policy.Tenant, of *policy.Limi
 	return terms
 }
 
+func (e *Engine) charge(now clock.Instant, tenant *policy.Tenant, of *policy.Limit, cost int64) limit.Charge {
+	return limit.Charge{
+		Limit: of.Name, Index: of.Index, Terms: e.Terms(now, tenant, of), Cost: cost,
+		By: of.By, Always: of.Always, Shadow: of.Shadow || tenant.Shadow || e.Policy.Run.Shadow,
+	}
+}
+
 func (e *Engine) meetLimits(r *Request, d *Decision) {
 	shadow := e.Policy.Run.Shadow || d.Tenant.Shadow
 	demand := &d.Demand
@@ -49,10 +56,7 @@ func (e *Engine) meetLimits(r *Request, d *Decision) {
 		if applies.By&limit.ByAddress != 0 {
 			demand.Subject.Address = address.KeyOf(r.Address)
 		}
-		demand.Charges = append(demand.Charges, limit.Charge{
-			Limit: applies.Name, Index: applies.Index, Terms: e.Terms(d.At, &d.Tenant, applies), Cost: cost,
-			By: applies.By, Always: applies.Always, Shadow: shadow || applies.Shadow,
-		})
+		demand.Charges = append(demand.Charges, e.charge(d.At, &d.Tenant, applies, cost))
 	}
 	if len(demand.Charges) > 0 {
 		if d.Err = e.Store.Settle(d.At, demand); d.Err != nil {

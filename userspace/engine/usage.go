@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/limit"
 	"weir/userspace/policy"
@@ -32,4 +33,34 @@ func (e *Engine) Usage(now clock.Instant, org *limit.Name, yield func(Usage) boo
 		counter.Advance(now, &terms)
 		return yield(Usage{Key: key, Terms: terms, Used: counter.Used(now), Reset: counter.Reset(now), Counter: counter})
 	})
+}
+
+// Allowances shows the request's tenant each enforced limit that is its own, charging nothing. A limit keyed by
+// capability is shown once for each.
+func (e *Engine) Allowances(now clock.Instant, r *Request, show func(*limit.Subject, *limit.Charge)) error {
+	var tenant policy.Tenant
+	e.Policy.Resolve(&r.Principal, &tenant)
+	var shown uint64
+	for _, capability := range e.Policy.AllCapabilities() {
+		demand := limit.Demand{Peek: true, Subject: limit.Subject{
+			Org: tenant.Org, Project: tenant.Project, Capability: capability.Name, Region: r.Region, Address: address.KeyOf(r.Address),
+		}}
+		for _, of := range capability.Limits {
+			isOwn := of.By&(limit.ByOrg|limit.ByAddress) != 0 // the others count every tenant's requests
+			if isOwn && !of.Shadow && (shown&(1<<of.Index) == 0 || of.By&limit.ByCapability != 0) {
+				shown |= 1 << of.Index
+				demand.Charges = append(demand.Charges, e.charge(now, &tenant, of, 1))
+			}
+		}
+		if len(demand.Charges) == 0 {
+			continue
+		}
+		if err := e.Store.Settle(now, &demand); err != nil {
+			return err
+		}
+		for i := range demand.Charges {
+			show(&demand.Subject, &demand.Charges[i])
+		}
+	}
+	return nil
 }

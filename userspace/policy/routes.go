@@ -59,6 +59,9 @@ func commonMethod(method string) int {
 // NoCapability is the capability of requests that match none.
 func (r *routes) NoCapability() *Capability { return r.capabilities[len(r.capabilities)-1] }
 
+// AllCapabilities returns the policy's capabilities, then NoCapability.
+func (r *routes) AllCapabilities() []*Capability { return r.capabilities }
+
 // Classify matches a request. target is its raw path and query; xAmzTarget is that header, or "".
 func (r *routes) Classify(method, target, xAmzTarget string) Class {
 	path := target

@@ -33,7 +33,7 @@ type Server struct {
 	MaxBody               Size     `yaml:"max_body" min:"1" doc:"A request's body."`
 	MaxConnections        int64    `yaml:"max_connections" min:"1" doc:"Open connections in all."`
 	MaxAddressConnections int64    `yaml:"max_address_connections" min:"1" doc:"Open connections of one address; proxies and allowed addresses are exempt."`
-	MaxInFlight           int64    `yaml:"max_in_flight" min:"1" doc:"Requests at one upstream at once."`
+	MaxInFlight           int64    `yaml:"max_in_flight" min:"1" doc:"Requests that wait for one upstream at once."`
 	HeaderTimeout         Duration `yaml:"header_timeout" doc:"For a client to send its headers."`
 	StallTimeout          Duration `yaml:"stall_timeout" doc:"For a client to send, or take, the next part of a body."`
 	IdleTimeout           Duration `yaml:"idle_timeout" doc:"Between the requests of a connection."`

@@ -98,3 +98,14 @@ func (r *Rule) Judge(now clock.Micros, sender address.Key, before Penalty, histo
 	}
 	return after
 }
+
+// State names a penalty in force for operators: shadow, shed or penalised.
+func (p *Penalty) State(now clock.Micros) string {
+	switch {
+	case p.Shadow:
+		return "shadow"
+	case p.Shedding(now):
+		return "shed"
+	}
+	return "penalised"
+}
