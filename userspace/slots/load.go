@@ -105,7 +105,7 @@ func (l *loader) loadPage(page uint32) error {
 	first := page * pageLines
 	mark := l.slot(first).tag.Load()
 	if l.afterPowerLoss && page >= l.synced && mark == 0 {
-		mark = pageMark(page)
+		mark = pageMark(page, 0)
 		l.repairs = append(l.repairs, func() {
 			clear(l.page(page))
 			l.slot(first).tag.Store(mark)
@@ -114,7 +114,7 @@ func (l *loader) loadPage(page uint32) error {
 		l.shards[0].next = first + 1
 		return nil
 	}
-	if mark&^(Shards-1) != pageMark(page) {
+	if mark != pageMark(page, int(mark%Shards)) {
 		return damaged("page %d is not a state page", page)
 	}
 	shard := &l.shards[mark%Shards]

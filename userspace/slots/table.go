@@ -32,6 +32,7 @@ type Table struct {
 
 	growing sync.Mutex
 	pages   uint32
+	noRoom  error
 	file    *os.File // nil in memory
 
 	// Torn counts the records that Open found half written by a power loss.
@@ -57,8 +58,10 @@ func (s *sealed) get() (count uint32, whole bool) {
 	return uint32(word), uint32(word>>32) == ^uint32(word)
 }
 
-// pageMark is the first word of a page in use, less the number of its shard.
-func pageMark(page uint32) uint64 { return 0x7765_6972<<32 | uint64(page)<<8 }
+// pageMark is the first word of a page in use. It has the shard's number twice, so that damage shows.
+func pageMark(page uint32, shard int) uint64 {
+	return 0x7765<<48 | uint64(page)<<16 | uint64(^uint8(shard))<<8 | uint64(shard)
+}
 
 // InMemory returns a table that is not saved.
 func InMemory() *Table {
@@ -105,20 +108,47 @@ func (t *Table) Bytes() int64 {
 	return int64(t.pages) * pageSize
 }
 
+// NoRoom returns why the table cannot grow, if it has tried and failed.
+func (t *Table) NoRoom() error {
+	t.growing.Lock()
+	defer t.growing.Unlock()
+	return t.noRoom
+}
+
+// MakeRoom tries again to grow a table that could not.
+func (t *Table) MakeRoom() error {
+	t.growing.Lock()
+	defer t.growing.Unlock()
+	if t.noRoom != nil {
+		t.noRoom = t.reach(t.pages)
+	}
+	return t.noRoom
+}
+
+// reach sees to it that page is mapped.
+func (t *Table) reach(page uint32) error {
+	switch chunk := page / chunkPages; {
+	case chunk == maxChunks:
+		return ErrFull
+	case t.chunks[chunk] == nil:
+		return t.addChunk(chunk)
+	}
+	return nil
+}
+
 func (t *Table) newPage(shard int) (uint32, error) {
 	t.growing.Lock()
 	defer t.growing.Unlock()
 	page := t.pages
-	if chunk := page / chunkPages; chunk == maxChunks {
-		return 0, ErrFull
-	} else if t.chunks[chunk] == nil {
-		if err := t.addChunk(chunk); err != nil {
-			return 0, err
-		}
+	if t.noRoom != nil { // until MakeRoom finds some: a full disk is not asked again for each request
+		return 0, t.noRoom
+	}
+	if t.noRoom = t.reach(page); t.noRoom != nil {
+		return 0, t.noRoom
 	}
 	// After a power loss, a page past the recorded end may hold an earlier life's slots.
 	clear(t.page(page))
-	t.slot(page * pageLines).tag.Store(pageMark(page) | uint64(shard))
+	t.slot(page * pageLines).tag.Store(pageMark(page, shard))
 	t.pages++
 	t.header().pages.set(t.pages)
 	return page, nil

@@ -85,7 +85,7 @@ func (s *Local) settle(now clock.Instant, demand *limit.Demand, buf []byte, plac
 	for rest := changed & missing; rest != 0; rest &= rest - 1 {
 		i := bits.TrailingZeros64(rest)
 		var err error
-		if places[i].ref, err = places[i].shard.Insert(keys.of(&demand.Charges[i]), "", &slots.Value{}); s.growth.note(err) != nil {
+		if places[i].ref, err = places[i].shard.Insert(keys.of(&demand.Charges[i]), "", &slots.Value{}); err != nil {
 			return err
 		}
 	}
@@ -139,5 +139,5 @@ func (s *Local) SetCounter(key limit.Key, counter limit.Counter) error {
 	encoded := keys.of(&limit.Charge{Limit: key.Limit, By: key.By})
 	shard := s.table.Lock(encoded)
 	defer shard.Unlock()
-	return s.growth.note(shard.Put(encoded, "", (*slots.Value)(&counter)))
+	return shard.Put(encoded, "", (*slots.Value)(&counter))
 }

@@ -55,30 +55,10 @@ type Local struct {
 	origin clock.Micros
 
 	tokens    liveTokens
+	penalised senderSet
 	senders   atomic.Int64
 	uncounted atomic.Int64
-	growth    fault
-	syncing   fault
-}
-
-// fault is the latest outcome of something that can fail and recover.
-type fault struct{ err atomic.Pointer[error] }
-
-func (f *fault) note(err error) error {
-	if err != nil {
-		kept := err
-		f.err.Store(&kept)
-	} else if f.err.Load() != nil {
-		f.err.Store(nil)
-	}
-	return err
-}
-
-func (f *fault) get() error {
-	if err := f.err.Load(); err != nil {
-		return *err
-	}
-	return nil
+	syncErr   atomic.Pointer[error] // of the latest sync
 }
 
 // InMemory returns a store that saves nothing.
@@ -179,6 +159,8 @@ func (s *Local) takeCensus() {
 		switch kindOf(slot) {
 		case kindHistory:
 			s.senders.Add(1)
+		case kindPenalty, kindShadowPenalty:
+			s.penalised.add(decodePenalty(slot, nil).Sender)
 		case kindToken:
 			s.tokens.load(string(slot.Note()), slot.Value().Expires)
 		}
@@ -205,6 +187,17 @@ func (s *Local) scan(visit func(*slots.Shard, slots.Ref, *slots.Slot), pause fun
 	}
 }
 
+// drain yields what was gathered under a lock, now that it is released.
+func drain[T any](page *[]T, yield func(T) bool) bool {
+	for _, item := range *page {
+		if !yield(item) {
+			return false
+		}
+	}
+	*page = (*page)[:0]
+	return true
+}
+
 // Maintain syncs the state to disk and drops what is idle, until ctx ends.
 func (s *Local) Maintain(ctx context.Context, now func() clock.Instant) {
 	var tasks sync.WaitGroup
@@ -221,7 +214,7 @@ func (s *Local) Maintain(ctx context.Context, now func() clock.Instant) {
 			marked = at
 			_ = s.markClock(at) // the record exists, so this allocates nothing that could fail
 		}
-		_ = s.Sync() // Health reports a failure
+		_, _ = s.Sync(), s.table.MakeRoom() // Health reports a failure
 	})
 }
 
@@ -239,7 +232,11 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 }
 
 // Sync puts everything on disk.
-func (s *Local) Sync() error { return s.syncing.note(s.table.Sync()) }
+func (s *Local) Sync() error {
+	err := s.table.Sync()
+	s.syncErr.Store(&err)
+	return err
+}
 
 // Sweep drops whatever holds nothing at now.
 func (s *Local) Sweep(now clock.Instant) { s.sweep(now, true) }
@@ -261,10 +258,16 @@ func (s *Local) sweep(now clock.Instant, quotasToo bool) {
 		shard.Delete(ref)
 	}, carryOn)
 	s.tokens.sweep(now.Steady)
+	s.forgetFreed()
 }
 
 // Health implements Store.
-func (s *Local) Health() error { return errors.Join(s.growth.get(), s.syncing.get()) }
+func (s *Local) Health() error {
+	if err := s.syncErr.Load(); err != nil && *err != nil {
+		return *err
+	}
+	return s.table.NoRoom()
+}
 
 // Stats are a store's figures for metrics and logs.
 type Stats struct {

@@ -2,6 +2,9 @@ package store
 
 import (
 	"encoding/binary"
+	"maps"
+	"slices"
+	"sync"
 
 	"weir/userspace/address"
 	"weir/userspace/clock"
@@ -80,8 +83,11 @@ func thresholdName(stored []byte, rule *threshold.Rule) string {
 	return string(stored)
 }
 
-func (s *sender) putPenalty(penalty threshold.Penalty) error {
-	return s.shard.Put(s.key(penaltyKind(penalty.Shadow)), penalty.Threshold, &slots.Value{
+func (s *Local) putPenalty(of *sender, now clock.Micros, before, penalty threshold.Penalty) error {
+	if !before.InForce(now) {
+		s.penalised.add(of.address)
+	}
+	return of.shard.Put(of.key(penaltyKind(penalty.Shadow)), penalty.Threshold, &slots.Value{
 		Expires: penalty.Until,
 		Words:   [5]int64{penaltySince: int64(penalty.Since), penaltyShedUntil: int64(penalty.ShedUntil)},
 	})
@@ -151,12 +157,11 @@ func (s *Local) judge(now clock.Micros, key address.Key, rule *threshold.Rule, c
 		return before, after
 	}
 	if after.InForce(now) && after != before {
-		_ = s.growth.note(from.putPenalty(after))
+		_ = s.putPenalty(&from, now, before, after)
 	}
 	if isNew && s.senders.Load() >= rule.MaxSenders {
 		s.uncounted.Add(1)
 	} else if err := from.remember(now, head, rule); err != nil {
-		_ = s.growth.note(err)
 		s.uncounted.Add(1)
 	} else if isNew {
 		s.senders.Add(1)
@@ -178,24 +183,18 @@ func (s *Local) Penalty(now clock.Instant, key address.Key, withShadow bool) (th
 
 // Penalties implements Store.
 func (s *Local) Penalties(now clock.Instant, yield func(threshold.Penalty) bool) error {
-	var page []threshold.Penalty
-	s.scan(func(_ *slots.Shard, _ slots.Ref, slot *slots.Slot) {
-		if kind := kindOf(slot); (kind == kindPenalty || kind == kindShadowPenalty) && now.Steady < slot.Value().Expires {
-			page = append(page, decodePenalty(slot, nil))
-		}
-	}, func() bool { return drain(&page, yield) })
-	return nil
-}
-
-// drain yields what was gathered under a lock, now that it is released.
-func drain[T any](page *[]T, yield func(T) bool) bool {
-	for _, item := range *page {
-		if !yield(item) {
-			return false
+	for _, key := range s.penalised.list() {
+		from := sender{address: key}
+		from.lock(s.table)
+		penalties := [...]threshold.Penalty{from.penalty(now.Steady, false, nil), from.penalty(now.Steady, true, nil)}
+		from.shard.Unlock()
+		for _, penalty := range penalties {
+			if penalty.InForce(now.Steady) && !yield(penalty) {
+				return nil
+			}
 		}
 	}
-	*page = (*page)[:0]
-	return true
+	return nil
 }
 
 // Impose implements Store.
@@ -206,7 +205,7 @@ func (s *Local) Impose(now clock.Instant, penalty threshold.Penalty) error {
 	event, changed := Change(now.Steady, before, before.Merge(now.Steady, penalty))
 	var err error
 	if changed {
-		err = s.growth.note(from.putPenalty(event.Penalty))
+		err = s.putPenalty(&from, now.Steady, before, event.Penalty)
 	}
 	from.shard.Unlock()
 	if changed && err == nil {
@@ -236,4 +235,43 @@ func (s *Local) Pardon(now clock.Instant, key address.Key) (bool, error) {
 	from.shard.Unlock()
 	s.Tell(Event{Kind: Pardoned, Penalty: threshold.Penalty{Sender: key}})
 	return wasPenalised, s.Sync()
+}
+
+// senderSet holds every sender that may have a penalty, so that listing them need not scan the whole state.
+type senderSet struct {
+	mu   sync.Mutex
+	keys map[address.Key]struct{}
+}
+
+func (s *senderSet) add(key address.Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.keys == nil {
+		s.keys = map[address.Key]struct{}{}
+	}
+	s.keys[key] = struct{}{}
+}
+
+func (s *senderSet) remove(key address.Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.keys, key)
+}
+
+func (s *senderSet) list() []address.Key {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.AppendSeq(make([]address.Key, 0, len(s.keys)), maps.Keys(s.keys))
+}
+
+// forgetFreed takes the senders whose penalties are gone out of the set.
+func (s *Local) forgetFreed() {
+	for _, key := range s.penalised.list() {
+		from := sender{address: key}
+		from.lock(s.table)
+		if from.shard.Find(from.key(kindPenalty)) == 0 && from.shard.Find(from.key(kindShadowPenalty)) == 0 {
+			s.penalised.remove(key)
+		}
+		from.shard.Unlock()
+	}
 }

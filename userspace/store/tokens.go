@@ -84,7 +84,7 @@ func (s *Local) Learn(now clock.Instant, token TokenHash, client string, lifetim
 		return &TooManyTokens{Wait: live[len(live)-most] - now.Steady}
 	}
 	expires := now.Steady + clock.Span(lifetime)
-	if err := s.growth.note(shard.Put(key, client, &slots.Value{Expires: expires})); err != nil {
+	if err := shard.Put(key, client, &slots.Value{Expires: expires}); err != nil {
 		return err
 	}
 	s.tokens.remove(oldClient, oldExpiry)
