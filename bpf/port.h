@@ -23,9 +23,10 @@ struct ports {
 };
 
 struct destination {
-	struct address address;
-	__u32 port;
-	__u32 ipv6;
+	__u32 bits; // of what follows, that must match
+	__u16 port;
+	__u16 ipv6;
+	__u8 address[16];
 };
 
 // What has arrived on a port, so that the agent can tell when nothing on it is ever counted.
@@ -40,7 +41,8 @@ ARRAY(ports, struct ports, 1);
 ARRAY(activities, struct activity, MAX_PORTS);
 
 struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, struct destination);
 	__type(value, struct port);
 	__uint(max_entries, 1); // set by the loader
@@ -48,20 +50,20 @@ struct {
 
 static __always_inline const struct port *port_at_destination(struct xdp_md *ctx, const struct packet *packet)
 {
-	struct destination key = {.port = packet->port, .ipv6 = packet->ipv6};
+	struct destination key = {.bits = 8 * (sizeof(key) - sizeof(key.bits)), .port = packet->port, .ipv6 = packet->ipv6};
 
 	if (packet->ipv6) {
 		const struct ipv6hdr *ip = header_at(ctx, packet->ip_offset, sizeof(*ip));
 
 		if (!ip)
 			return NULL;
-		key.address = ipv6_address(&ip->daddr);
+		__builtin_memcpy(key.address, &ip->daddr, sizeof(ip->daddr));
 	} else {
 		const struct iphdr *ip = header_at(ctx, packet->ip_offset, sizeof(*ip));
 
 		if (!ip)
 			return NULL;
-		key.address.high = bpf_ntohl(ip->daddr);
+		__builtin_memcpy(key.address, &ip->daddr, sizeof(ip->daddr));
 	}
 	return bpf_map_lookup_elem(&destinations, &key);
 }

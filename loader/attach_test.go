@@ -203,7 +203,7 @@ func TestUpgradeLeavesNoPacketUnguarded(t *testing.T) {
 		before := r.programOn(lab.EdgeInterface)
 		config.Penalties, config.Senders = 1000<<round, 5000>>round
 		if round%2 == 0 {
-			check(t, r.Configure(config))
+			check(t, r.configure(config))
 		} else {
 			folder := r.PinFolder()
 			r.stop()
@@ -235,7 +235,7 @@ func TestBadConfigurationLeavesTheOldOne(t *testing.T) {
 	r := attached(t, config)
 	before := r.programOn(lab.EdgeInterface)
 	config.Blocked, config.Penalties = nil, 0
-	expectError(t, r.Configure(config), "penalty table is 0")
+	expectError(t, r.configure(config), "penalty table is 0")
 	equal(t, "the program", r.programOn(lab.EdgeInterface), before)
 	r.expect("the old block", ipv4.syn(ipv4.client(0), agentPort).frame(), blocked)
 }
@@ -244,7 +244,7 @@ func TestRecreatedInterfaceIsGuardedAgain(t *testing.T) {
 	r := attached(t, testConfig())
 	r.penalise(ipv4.client(0), false)
 	check(t, r.pair.Link.Delete())
-	check(t, r.Configure(testConfig()))
+	check(t, r.configure(testConfig()))
 	if state := r.states()[0]; state.Mode != "" || !errors.Is(state.Err, ErrNoInterface) {
 		t.Errorf("while it is gone: %+v", state)
 	}
@@ -268,6 +268,16 @@ func TestInterfaceNoLongerNamedIsReleased(t *testing.T) {
 	check(t, r.start(testConfig()))
 	if r.programOn(lab.EdgeInterface) != 0 || r.programOn(lab.SecondEdgeInterface) == 0 {
 		t.Error("only the second interface should be guarded")
+	}
+
+	before := r.programOn(lab.SecondEdgeInterface)
+	r.options.Interfaces = []string{lab.EdgeInterface, "eth9"}
+	expectError(t, r.configure(testConfig()), "eth9: no such interface")
+	equal(t, "programs after a failed reload", []uint32{r.programOn(lab.EdgeInterface), r.programOn(lab.SecondEdgeInterface)}, []uint32{0, before})
+	r.options.Interfaces = r.options.Interfaces[:1]
+	check(t, r.configure(testConfig()))
+	if r.programOn(lab.EdgeInterface) == 0 || r.programOn(lab.SecondEdgeInterface) != 0 {
+		t.Error("after a reload, only the first should")
 	}
 }
 

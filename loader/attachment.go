@@ -43,6 +43,7 @@ const linkPrefix = "link-"
 type attachment struct {
 	link     link.Link
 	path     string
+	mode     Mode
 	fallback error // why it is not native, if this process tried
 }
 
@@ -87,7 +88,7 @@ func attach(program *ebpf.Program, device *netlink.LinkAttrs, mode Mode, folder 
 	if device.Xdp.Attached {
 		return nil, occupied(device)
 	}
-	a := new(attachment)
+	a := &attachment{mode: Native}
 	var err error
 	if mode != Generic {
 		a.link, err = link.AttachXDP(link.XDPOptions{Program: program, Interface: device.Index, Flags: link.XDPDriverMode})
@@ -98,6 +99,7 @@ func attach(program *ebpf.Program, device *netlink.LinkAttrs, mode Mode, folder 
 	case mode == Native && err != nil:
 		return nil, fmt.Errorf("interface %s: %w; or use --xdp-mode generic", device.Name, a.fallback)
 	case mode == Generic || err != nil:
+		a.mode = Generic
 		a.link, err = link.AttachXDP(link.XDPOptions{Program: program, Interface: device.Index, Flags: link.XDPGenericMode})
 	}
 	if isTaken(err) {

@@ -112,9 +112,10 @@ type bpfCpu struct {
 
 type bpfDestination struct {
 	_       structs.HostLayout
-	Address bpfAddress
-	Port    uint32
-	Ipv6    uint32
+	Bits    uint32
+	Port    uint16
+	Ipv6    uint16
+	Address [16]uint8
 }
 
 type bpfGrid struct {

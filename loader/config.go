@@ -39,11 +39,11 @@ const (
 	CountConnections = Count(bpfCountCOUNT_CONNECTIONS)
 )
 
-// Port is a guarded TCP port. One that names a destination comes before one that names none.
+// Port is a guarded TCP port. Of two with one number, that with the narrower destination comes first.
 type Port struct {
 	Number       uint16
 	Count        Count
-	Destinations []netip.Addr // none: every address
+	Destinations []netip.Prefix // none: every address
 }
 
 // Config is everything that the guard enforces.
@@ -76,7 +76,8 @@ func (c *Config) counts(count Count) bool {
 	return slices.ContainsFunc(c.Ports, func(p Port) bool { return p.Count == count })
 }
 
-func (c *Config) countsInKernel() bool { return c.counts(CountHTTP) || c.counts(CountConnections) }
+// CountsInKernel reports whether XDP counts token requests on some port.
+func (c *Config) CountsInKernel() bool { return c.counts(CountHTTP) || c.counts(CountConnections) }
 
 func (c *Config) checkCaps() error {
 	var errs []error
@@ -92,7 +93,7 @@ func (c *Config) checkCaps() error {
 	within("the SYN ceiling", c.SYNCeiling, 0, MaxRate)
 	within("the shed allowance of connections", c.ShedConnections, 0, MaxRate)
 	within("the shed allowance of packets", c.ShedPackets, 0, MaxRate)
-	if len(errs) > 0 || !c.countsInKernel() {
+	if len(errs) > 0 || !c.CountsInKernel() {
 		return errors.Join(errs...)
 	}
 	within("the number of thresholds", len(c.Rule.Thresholds), 0, MaxThresholds)
@@ -116,7 +117,7 @@ func (c *Config) settings() bpfConfig {
 		ShedPackets:     paceOf(c.ShedPackets),
 		HasLists:        len(c.Exempt)+len(c.Blocked) > 0,
 		HasDestinations: slices.ContainsFunc(c.Ports, func(p Port) bool { return len(p.Destinations) > 0 }),
-		HasCountedPorts: c.countsInKernel(),
+		HasCountedPorts: c.CountsInKernel(),
 		DropPenalised:   c.DropPenalised,
 		Shadow:          c.Shadow,
 		ShadowPenalties: c.Shadow || c.Rule.Shadow,

@@ -90,42 +90,69 @@ func (g *Guard) PinFolder() string { return g.folder.path }
 func (g *Guard) Attach() error {
 	g.linksMu.Lock()
 	defer g.linksMu.Unlock()
-	var devices []*netlink.LinkAttrs
-	for _, name := range g.options.Interfaces {
-		device, err := findInterface(name)
-		if err != nil {
-			return err
-		}
-		if err := checkEthernet(device); err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(devices, func(other *netlink.LinkAttrs) bool { return other.Index == device.Index }) {
-			devices = append(devices, device)
-		}
-	}
-	var kept, added []*attachment
-	for _, device := range devices {
-		a, isNew, err := g.ensureAttached(device)
-		if err != nil {
-			return errors.Join(err, g.detachIf(func(a *attachment) bool { return slices.Contains(added, a) }))
-		}
-		if kept = append(kept, a); isNew {
-			added = append(added, a)
-		}
-	}
-	if err := swap(kept, g.program); err != nil {
-		return errors.Join(err, g.detachIf(func(a *attachment) bool { return slices.Contains(added, a) }))
-	}
-	if err := g.detachIf(func(a *attachment) bool { return !slices.Contains(kept, a) }); err != nil {
+	if err := g.moveTo(g.program, g.options.Interfaces, nil); err != nil {
 		return err
 	}
 	return removeOtherTables(g.folder.path)
 }
 
-// ensureAttached returns the device's attachment, and whether the device was unguarded until now.
-func (g *Guard) ensureAttached(device *netlink.LinkAttrs) (_ *attachment, isNew bool, err error) {
+// Configure replaces the configuration and the interfaces: each packet meets all of the old configuration or all of
+// the new. Penalties and histories stay. After an error the old ones are in force.
+func (g *Guard) Configure(interfaces []string, config Config) error {
+	next, err := g.load(config)
+	if err != nil {
+		return err
+	}
+	g.linksMu.Lock()
+	defer g.linksMu.Unlock()
+	previous := g.program
+	// An interface that has gone missing is for Repair, and must not hold up a change of policy.
+	if err := g.moveTo(next, interfaces, g.options.Interfaces); err != nil {
+		return errors.Join(err, swap(g.attachments, previous), next.close())
+	}
+	g.options.Interfaces = interfaces
+	g.programMu.Lock()
+	g.program = next
+	g.programMu.Unlock()
+	return previous.close()
+}
+
+// moveTo puts a program on the named interfaces and takes the guard off all others.
+func (g *Guard) moveTo(p *program, names, mayFail []string) error {
+	var kept, added []*attachment
+	var err error
+	for _, name := range names {
+		a, isNew, failure := g.ensureAttached(p, name)
+		if failure == nil {
+			if kept = append(kept, a); isNew {
+				added = append(added, a)
+			}
+		} else if !slices.Contains(mayFail, name) {
+			err = failure
+			break
+		}
+	}
+	if err == nil {
+		err = swap(kept, p)
+	}
+	if err != nil {
+		return errors.Join(err, g.detachIf(func(a *attachment) bool { return slices.Contains(added, a) }))
+	}
+	return g.detachIf(func(a *attachment) bool { return !slices.Contains(kept, a) })
+}
+
+// ensureAttached returns the interface's attachment, and whether the interface was unguarded until now.
+func (g *Guard) ensureAttached(p *program, name string) (_ *attachment, isNew bool, err error) {
+	device, err := findInterface(name)
+	if err != nil {
+		return nil, false, err
+	}
+	if err := checkEthernet(device); err != nil {
+		return nil, false, err
+	}
 	old := g.attachmentOf(device)
 	if old != nil && (g.options.Mode == Auto || g.options.Mode == modeOf(device)) {
+		old.mode = modeOf(device)
 		return old, false, nil
 	}
 	if old != nil {
@@ -135,10 +162,10 @@ func (g *Guard) ensureAttached(device *netlink.LinkAttrs) (_ *attachment, isNew 
 		}
 		device.Xdp.Attached = false
 	}
-	a, err := attach(g.program.WeirGuard, device, g.options.Mode, g.folder.path)
+	a, err := attach(p.WeirGuard, device, g.options.Mode, g.folder.path)
 	if err != nil && old != nil {
 		var again error
-		a, again = attach(g.program.WeirGuard, device, modeOf(device), g.folder.path)
+		a, again = attach(p.WeirGuard, device, modeOf(device), g.folder.path)
 		err = errors.Join(err, again)
 	}
 	if a != nil {
@@ -175,25 +202,6 @@ func swap(attachments []*attachment, p *program) (err error) {
 	return err
 }
 
-// Configure replaces the configuration: each packet meets all of the old one or all of the new. Penalties and
-// histories stay. After an error the old configuration is in force.
-func (g *Guard) Configure(config Config) error {
-	next, err := g.load(config)
-	if err != nil {
-		return err
-	}
-	g.linksMu.Lock()
-	defer g.linksMu.Unlock()
-	previous := g.program
-	if err := swap(g.attachments, next); err != nil {
-		return errors.Join(err, swap(g.attachments, previous), next.close())
-	}
-	g.programMu.Lock()
-	g.program = next
-	g.programMu.Unlock()
-	return previous.close()
-}
-
 // Interface is the state of one of the options' interfaces.
 type Interface struct {
 	Name     string
@@ -211,9 +219,9 @@ func (g *Guard) Repair() []Interface {
 	allKnown := true
 	for _, name := range g.options.Interfaces {
 		state := Interface{Name: name}
-		a, mode, err := g.repair(name)
+		a, _, err := g.ensureAttached(g.program, name)
 		if state.Err = err; err == nil {
-			state.Mode, state.Fallback, kept = mode, a.fallback, append(kept, a)
+			state.Mode, state.Fallback, kept = a.mode, a.fallback, append(kept, a)
 		}
 		allKnown = allKnown && (err == nil || errors.Is(err, ErrNoInterface))
 		states = append(states, state)
@@ -221,26 +229,6 @@ func (g *Guard) Repair() []Interface {
 	// A link must not be taken for stale because its interface could not be read.
 	_ = g.detachIf(func(a *attachment) bool { return !a.hasInterface() || allKnown && !slices.Contains(kept, a) })
 	return states
-}
-
-func (g *Guard) repair(name string) (*attachment, Mode, error) {
-	device, err := findInterface(name)
-	if err != nil {
-		return nil, "", err
-	}
-	if err := checkEthernet(device); err != nil {
-		return nil, "", err
-	}
-	a, isNew, err := g.ensureAttached(device)
-	switch {
-	case err != nil:
-		return nil, "", err
-	case !isNew:
-		return a, modeOf(device), nil
-	case a.fallback != nil || g.options.Mode == Generic:
-		return a, Generic, nil
-	}
-	return a, Native, nil
 }
 
 // Close lets go of the guard, which goes on enforcing. If it guards no interface, its pins are removed.

@@ -57,7 +57,7 @@ func PinWarning(pinDir string) string {
 func FastOpenWarning(config Config) string {
 	const serverSide = 2
 	text, _ := os.ReadFile("/proc/sys/net/ipv4/tcp_fastopen")
-	if setting, _ := strconv.Atoi(strings.TrimSpace(string(text))); setting&serverSide == 0 || !config.countsInKernel() {
+	if setting, _ := strconv.Atoi(strings.TrimSpace(string(text))); setting&serverSide == 0 || !config.CountsInKernel() {
 		return ""
 	}
 	return "servers here may use TCP Fast Open, and XDP does not count a request that comes with a SYN: " +

@@ -70,7 +70,7 @@ func TestListsAgreeWithTheAgent(t *testing.T) {
 	}
 	for _, lists := range cases {
 		config.Exempt, config.Blocked = lists[0], lists[1]
-		check(t, r.Configure(config))
+		check(t, r.configure(config))
 		allow, block := address.NewList(config.Exempt...), address.NewList(config.Blocked...)
 		for _, prefix := range slices.Concat(config.Exempt, config.Blocked, prefixes("0.0.0.0/0", "::/0")) {
 			first, last := prefix.Addr(), lastOf(prefix)

@@ -127,9 +127,9 @@ func TestDamagedFramesPenaliseNobody(t *testing.T) {
 func TestPortsWithDestinations(t *testing.T) {
 	config := testConfig()
 	config.Ports = []Port{
-		{Number: 80, Count: CountConnections, Destinations: []netip.Addr{ipv4.edge, ipv6.edge}},
+		{Number: 80, Count: CountConnections, Destinations: []netip.Prefix{only(ipv4.edge), only(ipv6.edge)}},
 		{Number: 81, Count: CountAgent},
-		{Number: 81, Count: CountConnections, Destinations: []netip.Addr{ipv4.edge, ipv6.edge}},
+		{Number: 81, Count: CountConnections, Destinations: prefixes("198.51.100.0/31", "2001:db8::/127")},
 	}
 	r := loaded(t, config)
 	for _, f := range families {

@@ -127,20 +127,20 @@ func (g *Guard) Entries() (entries []Entry, err error) {
 
 // AwaitNews waits until XDP gives or changes a penalty, and returns whose. There is no more news of that penalty until
 // it is acknowledged. Only one goroutine may wait.
-func (g *Guard) AwaitNews(ctx context.Context) (sender address.Key, shadow bool, err error) {
+func (g *Guard) AwaitNews(ctx context.Context) (address.Key, error) {
 	defer context.AfterFunc(ctx, func() { _ = g.news.Flush() })()
 	for ctx.Err() == nil {
 		record, err := g.news.Read()
 		if errors.Is(err, ringbuf.ErrFlushed) {
 			continue
 		} else if err != nil {
-			return address.Key{}, false, err
+			return address.Key{}, err
 		}
 		var key bpfPenaltyKey
 		_, err = binary.Decode(record.RawSample, binary.NativeEndian, &key)
-		return key.sender(), key.Shadow != 0, err
+		return key.sender(), err
 	}
-	return address.Key{}, false, ctx.Err()
+	return address.Key{}, ctx.Err()
 }
 
 // Sweep frees the room of penalties that have ended and of histories that no threshold looks at any more.

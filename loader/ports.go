@@ -6,7 +6,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// compilePorts returns the rule for each port number, and the rules for single destinations.
+// compilePorts returns the rule for each port number, and the rules for particular destinations.
 func compilePorts(ports []Port) (*bpfPorts, []ebpf.MapKV, error) {
 	table := new(bpfPorts)
 	var destinations []ebpf.MapKV
@@ -19,10 +19,12 @@ func compilePorts(ports []Port) (*bpfPorts, []ebpf.MapKV, error) {
 			}
 			rule.Count, rule.Index = uint8(port.Count), uint8(index)
 		}
-		for _, addr := range port.Destinations {
-			key := bpfDestination{Address: kernelAddress(addr.Unmap()), Port: uint32(port.Number), Ipv6: flag(addr.Unmap().Is6())}
+		for _, prefix := range port.Destinations {
+			const portAndFamily = 32
+			key := bpfDestination{Bits: uint32(portAndFamily + prefix.Bits()), Port: port.Number, Ipv6: uint16(flag(prefix.Addr().Is6()))}
+			copy(key.Address[:], prefix.Addr().AsSlice())
 			if taken[key] {
-				return nil, nil, fmt.Errorf("port %d of %s is guarded twice: a port has one counter", port.Number, addr.Unmap())
+				return nil, nil, fmt.Errorf("port %d of %s is guarded twice: a port has one counter", port.Number, prefix)
 			}
 			taken[key], rule.ByDestination = true, true
 			destinations = append(destinations, ebpf.MapKV{Key: key, Value: bpfPort{Count: uint8(port.Count), Index: uint8(index)}})

@@ -113,6 +113,7 @@ func newRig(t testing.TB) *rig {
 // loaded returns a guard that meets only the frames that a test gives it.
 func loaded(t testing.TB, config Config) *rig {
 	r := newRig(t)
+	r.options.Interfaces = nil
 	check(t, r.open(config))
 	return r
 }
@@ -136,6 +137,10 @@ func (r *rig) start(config Config) error {
 		return err
 	}
 	return r.pair.Edge.Do(r.Attach)
+}
+
+func (r *rig) configure(config Config) error {
+	return r.pair.Edge.Do(func() error { return r.Configure(r.options.Interfaces, config) })
 }
 
 // stop does what the end of an agent does.

@@ -3,7 +3,6 @@ package loader
 import (
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -76,7 +75,7 @@ func TestRoutesAgreeWithTheAgent(t *testing.T) {
 		{"/a%20b/{x}"},
 	} {
 		config.TokenRoutes = patterns(routes...)
-		check(t, r.Configure(config))
+		check(t, r.configure(config))
 		var agent route.Table[bool]
 		for _, pattern := range config.TokenRoutes {
 			agent.Add(pattern, true)
@@ -104,7 +103,7 @@ func TestRoutesAgreeWithTheAgent(t *testing.T) {
 func TestLargestConfigurationLoads(t *testing.T) {
 	config := testConfig()
 	config.TokenRoutes, config.SYNCeiling, config.Shadow = nil, 5, true
-	config.Blocked, config.Ports[0].Destinations = prefixes("192.0.2.0/24"), []netip.Addr{ipv4.edge}
+	config.Blocked, config.Ports[0].Destinations = prefixes("192.0.2.0/24"), prefixes("198.51.100.1")
 	config.Rule.Thresholds = slices.Repeat(config.Rule.Thresholds, MaxThresholds/2)
 	deep := strings.Repeat("/a", 15)
 	for i := range MaxRoutes {

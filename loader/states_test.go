@@ -49,7 +49,7 @@ func TestPenaltyIsAnsweredOrDropped(t *testing.T) {
 		r.expect("by default the agent answers", f.ack(f.client(0), agentPort).with(tokenRequest).frame(), unhindered)
 	}
 	config.DropPenalised = true
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	for _, f := range families {
 		r.expect("under drop", f.syn(f.client(0), agentPort).frame(), penaltyDrop)
 		r.expect("another port", f.syn(f.client(0), otherPort).frame(), unguarded)
@@ -78,7 +78,7 @@ func TestStatesEndInsideXDP(t *testing.T) {
 		}
 	}
 	config.DropPenalised = true
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	equal(t, "the penalty that ended", verdictOn(ipv4.client(0)), unhindered)
 	equal(t, "the one that goes on", verdictOn(ipv4.client(1)), penaltyDrop)
 }
@@ -88,7 +88,7 @@ func TestSYNCeiling(t *testing.T) {
 	config.SYNCeiling = 20
 	r := loaded(t, config)
 	for _, f := range families {
-		check(t, r.Configure(config)) // empties the cells, which the families might share
+		check(t, r.configure(config)) // empties the cells, which the families might share
 		r.expectPace("SYNs", f.syn(f.client(0), agentPort).frame(), 20, unhindered, overCeiling)
 		r.expect("an open connection", f.ack(f.client(0), agentPort).frame(), unhindered)
 		r.expect("a neighbour", f.syn(f.client(1), agentPort).frame(), unhindered)
@@ -104,19 +104,19 @@ func TestShadowOnlyCounts(t *testing.T) {
 	syn := func(n int) []byte { return ipv4.syn(ipv4.client(n), agentPort).frame() }
 
 	config.Shadow = true
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	r.counter().violate(ipv4.client(2), clock.Boot())
 	r.expect("a block", syn(0), Verdict{WouldDrop, "blocked"})
 	r.expect("a real penalty", syn(1), Verdict{WouldDrop, "penalised"})
 	r.expect("a shadow penalty", syn(2), Verdict{WouldDrop, "penalised"})
 
 	config.Shadow, config.Rule.Shadow = false, true
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	r.expect("a block, when only the token service is shadowed", syn(0), blocked)
 	r.expect("a shadow penalty then", syn(2), Verdict{WouldDrop, "penalised"})
 
 	config.Rule.Shadow = false
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	r.expect("a real penalty, with shadow off", syn(1), penaltyDrop)
 	r.expect("a shadow penalty, with shadow off", syn(2), unhindered)
 }

@@ -31,7 +31,7 @@ func (r *rig) news() address.Key {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	sender, _, err := r.AwaitNews(ctx)
+	sender, err := r.AwaitNews(ctx)
 	check(r.t, err)
 	return sender
 }
@@ -105,7 +105,7 @@ func TestFullTablesRefuseNoInnocent(t *testing.T) {
 	equal(t, "senders", stats.Senders, Fill{Entries: 4, Capacity: 4, Overflows: burst + 1})
 
 	config.Penalties, config.Senders = 1, 1
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	if !r.penalised(nthIPv4(0)) || !r.penalised(nthIPv4(1)) {
 		t.Error("a penalty was evicted")
 	}
@@ -145,7 +145,7 @@ func TestSweepFreesOnlyWhatHasEnded(t *testing.T) {
 	}
 
 	config.Rule.Thresholds, config.Rule.Penalty = []threshold.Threshold{{Name: "burst", Max: burst, Per: 1}}, 1
-	check(t, r.Configure(config))
+	check(t, r.configure(config))
 	c = r.counter()
 	for n := range senders {
 		c.violate(nthOfSite(n%3, n), clock.Boot()-2*clock.Second)
@@ -252,8 +252,8 @@ func TestCapsAreNamed(t *testing.T) {
 		"penalty table is 2000000":                     func(c *Config) { c.Penalties = 2_000_000 },
 		"guarded ports is 66":                          func(c *Config) { c.Ports = slices.Repeat(c.Ports, 22) },
 		"port 443 is guarded twice":                    func(c *Config) { c.Ports = append(c.Ports, c.Ports[0]) },
-		"port 80 of 198.51.100.1 is guarded twice": func(c *Config) {
-			c.Ports = []Port{{80, CountHTTP, []netip.Addr{ipv4.edge, netip.AddrFrom16(ipv4.edge.As16())}}}
+		"port 80 of 198.51.100.1/32 is guarded twice": func(c *Config) {
+			c.Ports = []Port{{80, CountHTTP, prefixes("198.51.100.1", "::ffff:198.51.100.1")}}
 		},
 	} {
 		config := testConfig()

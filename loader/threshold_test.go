@@ -84,7 +84,7 @@ func TestThresholdsAgreeWithTheAgent(t *testing.T) {
 		}
 		rule := &config.Rule
 		rule.MaxSenders = 100
-		check(t, r.Configure(config))
+		check(t, r.configure(config))
 		kernel, agent := r.counter(), store.InMemory()
 		for _, addr := range senders {
 			check(t, r.Pardon(address.KeyOf(addr)))

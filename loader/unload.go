@@ -62,12 +62,13 @@ func Unload(name, pinDir string) (wasGuarded bool, err error) {
 	device, err := findInterface(name)
 	if errors.Is(err, ErrNoInterface) {
 		// Its link went with it, but the tables may still be pinned.
-		_, cleaning := unloadFrom(path, &netlink.LinkAttrs{Index: -1, Xdp: new(netlink.LinkXdp)})
+		_, cleaning := unloadFrom(path, func(link.Link) bool { return false })
 		return false, errors.Join(err, cleaning)
 	} else if err != nil {
 		return false, err
 	}
-	wasGuarded, err = unloadFrom(path, device)
+	its := func(l link.Link) bool { return guards(l, device) }
+	wasGuarded, err = unloadFrom(path, its)
 	switch {
 	case !device.Xdp.Attached && errors.Is(err, ErrInUse):
 		return false, nil
@@ -86,14 +87,20 @@ func Unload(name, pinDir string) (wasGuarded bool, err error) {
 	case home == "":
 		return false, fmt.Errorf("the XDP program of interface %s (id %d) is not weir's, so it stays", name, device.Xdp.ProgId)
 	}
-	if wasGuarded, err = unloadFrom(home, device); wasGuarded || err != nil {
+	if wasGuarded, err = unloadFrom(home, its); wasGuarded || err != nil {
 		return wasGuarded, err
 	}
 	return true, detachUnpinned(device)
 }
 
-// unloadFrom detaches the device if its link is pinned at path.
-func unloadFrom(path string, device *netlink.LinkAttrs) (found bool, err error) {
+// UnloadAll takes the guard off every interface whose link is pinned in a guard's PinFolder.
+func UnloadAll(pinFolder string) error {
+	_, err := unloadFrom(pinFolder, func(link.Link) bool { return true })
+	return err
+}
+
+// unloadFrom detaches the chosen links among those pinned at path.
+func unloadFrom(path string, chosen func(link.Link) bool) (found bool, err error) {
 	folder, err := lockFolder(path, unix.LOCK_EX|unix.LOCK_NB)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
@@ -105,7 +112,7 @@ func unloadFrom(path string, device *netlink.LinkAttrs) (found bool, err error) 
 	}
 	attachments, err := adoptAttachments(path)
 	for _, a := range attachments {
-		if guards(a.link, device) {
+		if chosen(a.link) {
 			found, err = true, errors.Join(err, a.detach())
 		} else {
 			a.link.Close()

@@ -9,8 +9,8 @@ type Guard struct {
 	Shadow       bool          `yaml:"shadow" doc:"Count what would be dropped or reset, and pass it."`
 	SYNCeiling   int64         `yaml:"syn_ceiling" min:"0" max:"1000000" doc:"SYNs a second from one address, above which they are dropped; 0 is off."`
 	Shed         Shed          `yaml:"shed" doc:"What happens to a penalised address that floods."`
-	MaxPenalties int64         `yaml:"max_penalties" min:"1024" max:"16777216" doc:"The size of the kernel's penalty table."`
-	MaxAddresses int64         `yaml:"max_addresses" min:"1024" max:"4194304" doc:"How many addresses the kernel counts at once."`
+	MaxPenalties int64         `yaml:"max_penalties" min:"1024" max:"1048576" doc:"The size of the kernel's penalty table."`
+	MaxAddresses int64         `yaml:"max_addresses" min:"1024" max:"262144" doc:"How many addresses the kernel counts at once."`
 }
 
 func (g *Guard) setDefaults() {
@@ -34,7 +34,7 @@ const (
 type GuardedPort struct {
 	Port      int64    `yaml:"port" required:"" min:"1" max:"65535" doc:"The TCP port."`
 	Count     string   `yaml:"count" oneof:"agent,http,connections" doc:"Who counts token requests on it."`
-	Addresses []Prefix `yaml:"addresses" doc:"The destination addresses; all if absent."`
+	Addresses []Prefix `yaml:"addresses" doc:"The destination addresses or ranges; all if absent."`
 }
 
 func (p *GuardedPort) setDefaults() { p.Count = CountAgent }
