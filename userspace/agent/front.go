@@ -3,17 +3,31 @@ package agent
 import (
 	"errors"
 	"net"
+	"net/netip"
 
+	"weir/userspace/check"
+	"weir/userspace/envoy"
+	"weir/userspace/listen"
 	"weir/userspace/policy"
 )
 
-func (a *Agent) startFrontDoors(*policy.Policy) error {
-	if a.run.CheckListen+a.run.EnvoyListen != "" {
-		return errors.New("--check-listen and --envoy-listen are not supported yet")
+func (a *Agent) startFrontDoors(*policy.Policy) (err error) {
+	counted := func(reason string) { a.metrics.Failures.WithLabelValues(reason).Inc() }
+	if a.run.CheckListen != "" {
+		_, err = a.listen("check", a.run.CheckListen, check.NewServer(a.gate, counted))
 	}
-	return nil
+	if a.run.EnvoyListen != "" && err == nil {
+		_, err = a.listen("envoy", a.run.EnvoyListen, envoy.NewServer(a.gate, counted))
+	}
+	return err
 }
 
-func (a *Agent) proxyProtocol(*policy.Policy) (func(net.Listener) net.Listener, error) {
-	return nil, errors.New("--proxy-protocol is not supported yet")
+func (a *Agent) proxyProtocol(rules *policy.Policy) (func(net.Listener) net.Listener, error) {
+	if len(rules.Addresses.TrustedProxies) == 0 {
+		return nil, errors.New("--proxy-protocol needs addresses.trusted_proxies, the peers that will send a PROXY header")
+	}
+	isTrusted := func(peer netip.Addr) bool { return a.policy().TrustedProxies.Contains(peer) }
+	return func(listener net.Listener) net.Listener {
+		return listen.WithProxyProtocol(listener, isTrusted, rules.Server.HeaderTimeout.Std())
+	}, nil
 }
