@@ -33,20 +33,6 @@ func TestWhichAddressesCountAsOne(t *testing.T) {
 	}
 }
 
-func TestASiteIsAnIPv6Slash48(t *testing.T) {
-	site := func(text string) [6]byte {
-		site, isIPv6 := address.KeyOf(addr(text)).Site()
-		if isIPv6 != strings.Contains(text, ":") {
-			t.Errorf("%s: isIPv6 is %t", text, isIPv6)
-		}
-		return site
-	}
-	site("192.0.2.1")
-	if site("2001:db8:1::1") != site("2001:db8:1:ffff::1") || site("2001:db8:1::1") == site("2001:db8:2::1") {
-		t.Error("a site is not a /48")
-	}
-}
-
 func TestParsePrefix(t *testing.T) {
 	for text, want := range map[string]string{
 		" 192.0.2.7\r\n": "192.0.2.7/32", "192.0.2.0/28": "192.0.2.0/28", "0.0.0.0/0": "0.0.0.0/0", "2001:db8::1": "2001:db8::1/128",

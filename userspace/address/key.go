@@ -52,9 +52,6 @@ func (k Key) Prefix() netip.Prefix {
 	return netip.PrefixFrom(netip.AddrFrom16(bytes), 64)
 }
 
-// Site returns the /48 around an IPv6 key, which one customer of a provider may hold whole.
-func (k Key) Site() (site [6]byte, isIPv6 bool) { return [6]byte(k[1:7]), k[0] == 6 }
-
 // String gives "203.0.113.7" or "2001:db8:1:2::/64", and "" for the zero Key.
 func (k Key) String() string {
 	switch k[0] {
