@@ -65,9 +65,10 @@ struct config {
 	bool has_destinations;
 	bool has_counted_ports;
 	bool drop_penalised;
+	bool penalty_covers_all;
 	bool shadow;           // nothing is enforced
 	bool shadow_penalties; // no penalty is enforced, and those given are shadow ones
-	__u8 unused[6];
+	__u8 unused[5];
 };
 
 const volatile struct config config;

@@ -9,7 +9,9 @@
 static __always_inline enum reason judge_data(struct xdp_md *ctx, const struct packet *packet, enum count count,
                                               bool penalised)
 {
-	if (count == COUNT_HTTP && !begins_with_token_route(ctx, packet))
+	bool may_count = count != COUNT_HTTP || begins_with_token_route(ctx, packet);
+
+	if (!may_count && !(penalised && config.penalty_covers_all))
 		return PASS_CLEAR;
 	struct tcphdr *tcp = header_at(ctx, packet->tcp_offset, sizeof(*tcp));
 
@@ -26,7 +28,7 @@ static __always_inline enum reason judge_data(struct xdp_md *ctx, const struct p
 	if (standing == SEGMENT_UNVERIFIED || standing == SEGMENT_OVERLAP_LATER)
 		return PASS_UNVERIFIED;
 
-	if (count == COUNT_CONNECTIONS && standing == SEGMENT_LATER)
+	if (!may_count || (count == COUNT_CONNECTIONS && standing == SEGMENT_LATER))
 		reason = penalised ? RESET_PENALISED : PASS_CLEAR;
 	else
 		reason = count_request(sender_of(packet), fingerprint_of(packet, tcp), bpf_ktime_get_boot_ns());

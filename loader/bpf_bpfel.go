@@ -79,18 +79,19 @@ type bpfConfig struct {
 		Interval uint64
 		Span     uint64
 	}
-	RouteCount      uint32
-	ThresholdCount  uint32
-	ShedAbove       uint32
-	Capacity        [2]uint32
-	SiteCapacity    [2]uint32
-	HasLists        bool
-	HasDestinations bool
-	HasCountedPorts bool
-	DropPenalised   bool
-	Shadow          bool
-	ShadowPenalties bool
-	Unused          [6]uint8
+	RouteCount       uint32
+	ThresholdCount   uint32
+	ShedAbove        uint32
+	Capacity         [2]uint32
+	SiteCapacity     [2]uint32
+	HasLists         bool
+	HasDestinations  bool
+	HasCountedPorts  bool
+	DropPenalised    bool
+	PenaltyCoversAll bool
+	Shadow           bool
+	ShadowPenalties  bool
+	Unused           [5]uint8
 }
 
 type bpfCount uint32

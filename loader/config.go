@@ -56,7 +56,8 @@ type Config struct {
 	Exempt  []netip.Prefix // never metered or dropped, even if also blocked
 	Blocked []netip.Prefix
 
-	DropPenalised bool
+	DropPenalised    bool
+	PenaltyCoversAll bool // under CountHTTP, not only token requests
 	// A second's allowance for a shed sender.
 	ShedConnections, ShedPackets int
 	SYNCeiling                   int  // a second, for each sender; 0 is none
@@ -110,17 +111,18 @@ func (c *Config) checkCaps() error {
 // settings returns the program's constants, but for the seed and the routes. The caps must have been checked.
 func (c *Config) settings() bpfConfig {
 	settings := bpfConfig{
-		Penalty:         nanos(c.Rule.Penalty),
-		Memory:          nanos(c.Rule.Memory()),
-		ShedQuiet:       nanos(c.Rule.ShedQuiet),
-		ShedConnections: paceOf(c.ShedConnections),
-		ShedPackets:     paceOf(c.ShedPackets),
-		HasLists:        len(c.Exempt)+len(c.Blocked) > 0,
-		HasDestinations: slices.ContainsFunc(c.Ports, func(p Port) bool { return len(p.Destinations) > 0 }),
-		HasCountedPorts: c.CountsInKernel(),
-		DropPenalised:   c.DropPenalised,
-		Shadow:          c.Shadow,
-		ShadowPenalties: c.Shadow || c.Rule.Shadow,
+		Penalty:          nanos(c.Rule.Penalty),
+		Memory:           nanos(c.Rule.Memory()),
+		ShedQuiet:        nanos(c.Rule.ShedQuiet),
+		ShedConnections:  paceOf(c.ShedConnections),
+		ShedPackets:      paceOf(c.ShedPackets),
+		HasLists:         len(c.Exempt)+len(c.Blocked) > 0,
+		HasDestinations:  slices.ContainsFunc(c.Ports, func(p Port) bool { return len(p.Destinations) > 0 }),
+		HasCountedPorts:  c.CountsInKernel(),
+		DropPenalised:    c.DropPenalised,
+		PenaltyCoversAll: c.PenaltyCoversAll,
+		Shadow:           c.Shadow,
+		ShadowPenalties:  c.Shadow || c.Rule.Shadow,
 	}
 	if c.SYNCeiling > 0 {
 		settings.SynCeiling = paceOf(c.SYNCeiling)

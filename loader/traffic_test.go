@@ -65,6 +65,21 @@ func TestKeptAliveConnectionsInBothModes(t *testing.T) {
 	}
 }
 
+func TestPenaltyMayCoverEveryRequest(t *testing.T) {
+	config := testConfig()
+	config.PenaltyCoversAll = true
+	r := attached(t, config)
+	s := r.serve(httpPort, plain)
+	conn := s.dial(ipv4.client(0), ipv4.edge)
+	check(t, exchange(conn, apiRequest))
+	r.penalise(ipv4.client(0), false)
+	r.expectReset("an API call on an open connection", exchange(conn, apiRequest))
+	r.expectReset("on a new one", exchange(s.dial(ipv4.client(0), ipv4.edge), apiRequest))
+	check(t, exchange(s.dial(ipv4.client(1), ipv4.edge), apiRequest))
+	equal(t, "requests served", s.requests.Load(), 2)
+	equal(t, "senders counted", must(r.Stats()).Senders.Entries, 0)
+}
+
 func TestOneIPv6NetworkIsOneSender(t *testing.T) {
 	r := attached(t, testConfig())
 	s := r.serve(httpPort, plain)

@@ -27,16 +27,17 @@ func Config(rules *policy.Policy, proxy net.Addr) (loader.Config, error) {
 	}
 	settings := &rules.Guard
 	config := loader.Config{
-		Rule:            rules.Rule,
-		Exempt:          slices.Concat(rules.Allow.Prefixes(), rules.TrustedProxies.Prefixes()),
-		Blocked:         rules.Block.Prefixes(),
-		DropPenalised:   settings.OnPenalty == policy.OnPenaltyDrop,
-		ShedConnections: int(settings.Shed.Connections),
-		ShedPackets:     int(settings.Shed.Packets),
-		SYNCeiling:      int(settings.SYNCeiling),
-		Shadow:          settings.Shadow,
-		Penalties:       int(settings.MaxPenalties),
-		Senders:         int(settings.MaxAddresses),
+		Rule:             rules.Rule,
+		Exempt:           slices.Concat(rules.Allow.Prefixes(), rules.TrustedProxies.Prefixes()),
+		Blocked:          rules.Block.Prefixes(),
+		DropPenalised:    settings.OnPenalty == policy.OnPenaltyDrop,
+		PenaltyCoversAll: rules.TokenService.PenaltyCovers == policy.CoversAll,
+		ShedConnections:  int(settings.Shed.Connections),
+		ShedPackets:      int(settings.Shed.Packets),
+		SYNCeiling:       int(settings.SYNCeiling),
+		Shadow:           settings.Shadow,
+		Penalties:        int(settings.MaxPenalties),
+		Senders:          int(settings.MaxAddresses),
 	}
 	for _, tokenRoute := range rules.TokenService.Routes {
 		config.TokenRoutes = append(config.TokenRoutes, tokenRoute.Pattern)
