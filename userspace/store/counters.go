@@ -132,12 +132,3 @@ func (s *Local) Counters(_ clock.Instant, org *limit.Name, yield func(limit.Key,
 	}
 	return nil
 }
-
-// SetCounter overwrites one counter.
-func (s *Local) SetCounter(key limit.Key, counter limit.Counter) error {
-	keys := counterKeys{subject: &key.Subject, owner: ownerKey(nil, &key.Subject)}
-	encoded := keys.of(&limit.Charge{Limit: key.Limit, By: key.By})
-	shard := s.table.Lock(encoded)
-	defer shard.Unlock()
-	return shard.Put(encoded, "", (*slots.Value)(&counter))
-}

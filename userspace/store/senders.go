@@ -216,6 +216,11 @@ func (s *Local) Impose(now clock.Instant, penalty threshold.Penalty) error {
 
 // Pardon implements Store.
 func (s *Local) Pardon(now clock.Instant, key address.Key) (bool, error) {
+	return s.Forget(now, key), s.Sync()
+}
+
+// Forget is Pardon without the wait for the disk.
+func (s *Local) Forget(now clock.Instant, key address.Key) bool {
 	from := sender{address: key}
 	from.lock(s.table)
 	wasPenalised := false
@@ -234,7 +239,7 @@ func (s *Local) Pardon(now clock.Instant, key address.Key) (bool, error) {
 	}
 	from.shard.Unlock()
 	s.Tell(Event{Kind: Pardoned, Penalty: threshold.Penalty{Sender: key}})
-	return wasPenalised, s.Sync()
+	return wasPenalised
 }
 
 // senderSet holds every sender that may have a penalty, so that listing them need not scan the whole state.
