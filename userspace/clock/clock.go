@@ -98,11 +98,15 @@ func (c *Live) align() {
 	// Read first, the boot clock can only seem behind, so being descheduled here never runs steady time fast.
 	boot := Boot()
 	now := time.Now()
-	elapsed := Span(now.Sub(c.start))
+	c.follow(Span(now.Sub(c.start)), boot, Micros(now.UnixMicro()))
+}
+
+// follow takes one reading of the monotonic, boot and wall clocks.
+func (c *Live) follow(elapsed, boot, date Micros) {
 	if steady := int64(c.origin + boot - elapsed); c.steady.Load() == 0 || steady > c.steady.Load()+readingNoise {
 		c.steady.Store(steady)
 	}
-	wall := now.UnixMicro() - int64(elapsed)
+	wall := int64(date - elapsed)
 	if step := wall - c.wall.Load(); step > readingNoise || step < -readingNoise {
 		c.wall.Store(wall)
 	}

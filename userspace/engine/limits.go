@@ -22,31 +22,37 @@ func (r *Request) cost(of policy.Counts) int64 {
 }
 
 // Terms returns a tenant's figures for a limit: the policy's, then any that an operator has ordered.
-func (e *Engine) Terms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit) limit.Terms {
-	terms := tenant.Terms(of)
+func (e *Engine) Terms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit) (terms limit.Terms) {
+	e.setTerms(now, tenant, of, &terms)
+	return terms
+}
+
+func (e *Engine) setTerms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit, terms *limit.Terms) {
+	tenant.Terms(of, terms)
 	if current := e.Book.Current(); current.HasOverrides() {
-		current.Apply(now.Steady, tenant, of, &terms)
+		current.Apply(now.Steady, tenant, of, terms)
 	}
 	// Each layer was checked against those beneath it, but a plan that a credential names can make a new pairing.
 	if terms.Shape == limit.Bucket && terms.Max != limit.Unlimited {
 		terms.Max = min(terms.Max, limit.MaxParts/int64(terms.Refill.Per))
 	}
-	return terms
 }
 
-func (e *Engine) charge(now clock.Instant, tenant *policy.Tenant, of *policy.Limit, cost int64) limit.Charge {
-	return limit.Charge{
-		Limit: of.Name, Index: of.Index, Terms: e.Terms(now, tenant, of), Cost: cost,
-		By: of.By, Always: of.Always, Shadow: of.Shadow || tenant.Shadow || e.Policy.Run.Shadow,
-	}
+// addCharge builds the charge in place: passing it by value took a quarter of a decision's time.
+func (e *Engine) addCharge(demand *limit.Demand, now clock.Instant, tenant *policy.Tenant, of *policy.Limit, cost int64) {
+	demand.Charges = append(demand.Charges, limit.Charge{})
+	charge := &demand.Charges[len(demand.Charges)-1]
+	charge.Limit, charge.Index, charge.Cost, charge.By, charge.Always = of.Name, of.Index, cost, of.By, of.Always
+	charge.Shadow = of.Shadow || tenant.Shadow || e.Policy.Run.Shadow
+	e.setTerms(now, tenant, of, &charge.Terms)
 }
 
 func (e *Engine) meetLimits(r *Request, d *Decision) {
 	shadow := e.Policy.Run.Shadow || d.Tenant.Shadow
 	demand := &d.Demand
-	demand.Subject = limit.Subject{
-		Org: d.Tenant.Org, Project: d.Tenant.Project, Capability: d.Class.Capability.Name, Region: r.Region,
-	}
+	subject := &demand.Subject
+	subject.Org, subject.Project, subject.Capability = d.Tenant.Org, d.Tenant.Project, d.Class.Capability.Name
+	subject.Region, subject.Address = r.Region, address.Key{}
 	demand.Doomed = r.Flaw != "" && !shadow
 	for _, applies := range d.Class.Capability.Limits {
 		cost := r.cost(applies.Counts)
@@ -54,9 +60,9 @@ func (e *Engine) meetLimits(r *Request, d *Decision) {
 			continue
 		}
 		if applies.By&limit.ByAddress != 0 {
-			demand.Subject.Address = address.KeyOf(r.Address)
+			subject.Address = address.KeyOf(r.Address)
 		}
-		demand.Charges = append(demand.Charges, e.charge(d.At, &d.Tenant, applies, cost))
+		e.addCharge(demand, d.At, &d.Tenant, applies, cost)
 	}
 	if len(demand.Charges) > 0 {
 		if d.Err = e.Store.Settle(d.At, demand); d.Err != nil {

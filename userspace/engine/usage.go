@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"strings"
+
 	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/limit"
@@ -21,12 +23,18 @@ type Usage struct {
 func (e *Engine) Usage(now clock.Instant, org *limit.Name, yield func(Usage) bool) error {
 	byName := make(map[string]*policy.Limit, len(e.Policy.Compiled))
 	for i := range e.Policy.Compiled {
-		byName[e.Policy.Compiled[i].Name] = &e.Policy.Compiled[i]
+		byName[strings.ToLower(e.Policy.Compiled[i].Name)] = &e.Policy.Compiled[i]
 	}
 	return e.Store.Counters(now, org, func(key limit.Key, counter limit.Counter) bool {
 		of := byName[key.Limit]
 		if of == nil || of.By != key.By {
 			return true
+		}
+		key.Limit = of.Name
+		for _, capability := range e.Policy.AllCapabilities() {
+			if key.Capability != "" && strings.EqualFold(capability.Name, key.Capability) {
+				key.Capability = capability.Name
+			}
 		}
 		tenant := e.Policy.TenantOfCounter(&key, &counter)
 		terms := e.Terms(now, &tenant, of)
@@ -49,7 +57,7 @@ func (e *Engine) Allowances(now clock.Instant, r *Request, show func(*limit.Subj
 			isOwn := of.By&(limit.ByOrg|limit.ByAddress) != 0 // the others count every tenant's requests
 			if isOwn && !of.Shadow && (shown&(1<<of.Index) == 0 || of.By&limit.ByCapability != 0) {
 				shown |= 1 << of.Index
-				demand.Charges = append(demand.Charges, e.charge(now, &tenant, of, 1))
+				e.addCharge(&demand, now, &tenant, of, 1)
 			}
 		}
 		if len(demand.Charges) == 0 {

@@ -79,7 +79,7 @@ func (s *Subject) AppendOwner(buf []byte) []byte { return appendName(buf, s.Org)
 
 // AppendCounter appends the rest of a key. Every part has its length in front, so no name can pose as two.
 func (s *Subject) AppendCounter(buf []byte, limit string, by By) []byte {
-	buf = appendText(append(buf, byte(by)), limit)
+	buf = appendLabel(append(buf, byte(by)), limit)
 	if by&ByProject != 0 {
 		if s.Project == s.Org {
 			buf = append(buf, sameAsOrg)
@@ -88,7 +88,7 @@ func (s *Subject) AppendCounter(buf []byte, limit string, by By) []byte {
 		}
 	}
 	if by&ByCapability != 0 {
-		buf = appendText(buf, s.Capability)
+		buf = appendLabel(buf, s.Capability)
 	}
 	if by&ByRegion != 0 {
 		buf = appendText(buf, s.Region)
@@ -99,7 +99,8 @@ func (s *Subject) AppendCounter(buf []byte, limit string, by By) []byte {
 	return buf
 }
 
-// DecodeKey undoes AppendOwner and AppendCounter. owner is not read for a limit that is not keyed by organization.
+// DecodeKey undoes AppendOwner and AppendCounter, but for the letter case of the limit and the capability. owner is
+// not read for a limit that is not keyed by organization.
 func DecodeKey(owner, counter string) Key {
 	key := Key{By: By(counter[0])}
 	key.Limit, counter = cutText(counter[1:])
@@ -132,6 +133,17 @@ func appendName(buf []byte, name Name) []byte {
 }
 
 func appendText(buf []byte, text string) []byte { return append(append(buf, byte(len(text))), text...) }
+
+// appendLabel folds a name that the policy reads in any letter case, so that respelling it forgets no usage.
+func appendLabel(buf []byte, label string) []byte {
+	buf = appendText(buf, label)
+	for i := range len(label) {
+		if label[i]-'A' <= 'Z'-'A' {
+			buf[len(buf)-len(label)+i] += 'a' - 'A'
+		}
+	}
+	return buf
+}
 
 func cutName(encoded string) (Name, string) {
 	text, rest := cutText(encoded[1:])

@@ -33,16 +33,15 @@ type Tenant struct {
 	claimedPlan      uint32 // the tag of the plan that a credential named
 }
 
-// Terms returns the tenant's figures for a limit.
-func (t *Tenant) Terms(of *Limit) limit.Terms {
-	terms := of.Terms
+// Terms sets terms to the tenant's figures for a limit.
+func (t *Tenant) Terms(of *Limit, terms *limit.Terms) {
+	*terms = of.Terms
 	if t.Plan != nil {
-		t.Plan.Overrides.Apply(of.Index, &terms)
+		t.Plan.Overrides.Apply(of.Index, terms)
 	}
 	terms.Plan = t.claimedPlan
-	t.ofOrg.Apply(of.Index, &terms)
-	t.ofProject.Apply(of.Index, &terms)
-	return terms
+	t.ofOrg.Apply(of.Index, terms)
+	t.ofProject.Apply(of.Index, terms)
 }
 
 type projectName struct{ org, project string }
