@@ -52,6 +52,7 @@ type Agent struct {
 	certificate *listen.Certificate // nil without TLS
 	proxyAddr   net.Addr            // nil without a proxy
 	guardPart
+	adminPart
 
 	ctx       context.Context // ends after the last request
 	tasks     sync.WaitGroup
@@ -82,6 +83,7 @@ func Run(ctx context.Context, rules *policy.Policy, options Options) (err error)
 		a.openStore, a.startGate, a.startPenaltyLog, a.startDecisionLog, a.loadCertificate,
 		a.startProxy, a.startFrontDoors, a.startWebhook, a.startAdmin,
 		a.startGuard, // last: it must know the proxy's port, and its reload cannot be undone
+		a.startTimeline,
 	} {
 		if err := start(rules); err != nil {
 			return err

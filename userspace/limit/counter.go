@@ -142,6 +142,18 @@ func (c *Counter) UsedIn(shape Shape, period int64) int64 {
 	return 0
 }
 
+// Days yields each day that a quota still keeps, as Daily.Period names it, with its count.
+func (c *Counter) Days(yield func(day, used int64) bool) {
+	if !c.Shape().IsQuota() {
+		return
+	}
+	for _, word := range c.periods(Daily) {
+		if used := word & usedMask; used > 0 && !yield(word>>usedBits, used) {
+			return
+		}
+	}
+}
+
 func (c *Counter) periods(shape Shape) []int64 {
 	if shape == Daily {
 		return c.Words[:firstMonth]

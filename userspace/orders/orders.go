@@ -94,11 +94,13 @@ func (b *Book) Refresh() error {
 
 // Put stores an order, which is in force on return.
 func (b *Book) Put(order Order) error {
-	text, err := json.Marshal(order)
-	if err != nil {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false) // or the longest names might not fit in a record
+	if err := encoder.Encode(order); err != nil {
 		return err
 	}
-	if err := b.store.PutOrder(b.now(), store.Order{ID: order.ID(), Text: string(text), Expires: order.Expires}); err != nil {
+	if err := b.store.PutOrder(b.now(), store.Order{ID: order.ID(), Text: strings.TrimSpace(text.String()), Expires: order.Expires}); err != nil {
 		return err
 	}
 	return b.Refresh()
@@ -139,13 +141,26 @@ func newSet(all []Order) *Set {
 	return set
 }
 
+// Find returns the order that order would replace, or nil.
+func (s *Set) Find(order Order) *Order {
+	id := order.ID()
+	for i := range s.All {
+		if s.All[i].ID() == id {
+			return &s.All[i]
+		}
+	}
+	return nil
+}
+
 // HasOverrides reports whether Apply can change anything.
 func (s *Set) HasOverrides() bool { return len(s.overrides) > 0 }
 
-// Apply puts a tenant's overrides into terms: its organization's, then its project's.
+// Apply puts a tenant's overrides into terms: its organization's, then its project's. What the policy gives the project
+// stands between them, so that raising an organization does not open a capability that one of its projects lacks.
 func (s *Set) Apply(now clock.Micros, tenant *policy.Tenant, of *policy.Limit, terms *limit.Terms) {
 	s.apply(now, scope{org: tenant.Org}, of.Name, terms)
 	if of.By&limit.ByProject != 0 {
+		tenant.ApplyProject(of, terms)
 		s.apply(now, scope{tenant.Org, tenant.Project}, of.Name, terms)
 	}
 }

@@ -44,6 +44,9 @@ func (t *Tenant) Terms(of *Limit, terms *limit.Terms) {
 	t.ofProject.Apply(of.Index, terms)
 }
 
+// ApplyProject puts the project's own figures for a limit into terms.
+func (t *Tenant) ApplyProject(of *Limit, terms *limit.Terms) { t.ofProject.Apply(of.Index, terms) }
+
 type projectName struct{ org, project string }
 
 type tenants struct {
