@@ -79,7 +79,10 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-time.After(lastCalls):
 	}
-	return s.server.ShutdownWithContext(ctx)
+	if err := s.server.ShutdownWithContext(ctx); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
 }
 
 type listener struct {
