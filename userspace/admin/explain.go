@@ -195,6 +195,8 @@ func claimOf(rules *policy.Policy, d *engine.Decision, charge *limit.Charge) Cla
 		Cost:  charge.Cost, HasRoom: charge.HasRoom(), Shadow: charge.Shadow, Source: "limit",
 	}
 	of := &rules.Compiled[charge.Index]
+	var listed limit.Terms
+	d.Tenant.Terms(of, &listed)
 	planned := of.Terms
 	if d.Tenant.Plan != nil {
 		d.Tenant.Plan.Overrides.Apply(of.Index, &planned)
@@ -203,7 +205,7 @@ func claimOf(rules *policy.Policy, d *engine.Decision, charge *limit.Charge) Cla
 		return terms.Max != charge.Terms.Max || terms.Refill != charge.Terms.Refill
 	}
 	switch {
-	case differs(d.Tenant.Terms(of)):
+	case differs(listed):
 		claim.Source = "operator override"
 	case differs(planned):
 		claim.Source = "policy override"

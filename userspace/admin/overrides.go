@@ -124,7 +124,9 @@ func (s *Service) override(actor string, asked OverrideChange) (Override, error)
 	}
 	figures := policy.Figures{Max: (*policy.Max)(asked.Max), Refill: asked.Refill}
 	tenant := rules.Policy.Tenant(limit.ParseName(asked.Org), limit.ParseName(asked.Project))
-	if err := of.CheckOverride(figures, tenant.Terms(of), asked.Project != ""); err != nil {
+	var listed limit.Terms
+	tenant.Terms(of, &listed)
+	if err := of.CheckOverride(figures, listed, asked.Project != ""); err != nil {
 		return Override{}, invalid("%w", err)
 	}
 	order := orders.Order{Reason: asked.Reason, Override: &orders.Override{Limit: of.Name, Org: asked.Org, Project: asked.Project, Figures: figures}}

@@ -11,6 +11,7 @@ import (
 
 	"weir/userspace/admin"
 	"weir/userspace/audit"
+	"weir/userspace/dashboard"
 	"weir/userspace/history"
 	"weir/userspace/policy"
 )
@@ -50,6 +51,7 @@ func (a *Agent) startAdmin(*policy.Policy) error {
 	}
 	a.metrics.MustRegister(a.admin)
 	mux := http.NewServeMux()
+	mux.Handle("/", dashboard.Handler())
 	mux.Handle("/v1/", a.admin.OverNetwork())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { a.sayHealth(w) })
