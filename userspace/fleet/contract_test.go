@@ -24,13 +24,18 @@ func (n *node) connect(url string) *node {
 
 func (n *node) awaitOnline() {
 	n.t.Helper()
-	weirtest.Eventually(n.t, "the node is connected", func() bool { return n.Health() == nil && n.ledger.debts.Load() == 0 })
+	weirtest.Eventually(n.t, "the node is connected", func() bool {
+		for range n.ledger.entries(entryUsed) {
+			return false
+		}
+		return n.Health() == nil && n.ledger.debts.Load() == 0
+	})
 }
 
 // opener gives each test a fleet of its own, and fails it if the mirror answered in the store's place.
 func opener(url string) storetest.Open {
 	return func(t *testing.T, on *storetest.Clock) store.Store {
-		n := newNode(t, on.Now).connect(url + "prefix=" + rand.Text())
+		n := newNode(t, on.Now).connect(url + "prefix=weir:" + rand.Text())
 		t.Cleanup(func() {
 			if n.tally.outages.Load() > 0 || n.Health() != nil {
 				t.Errorf("there was an outage: %v", n.Health())

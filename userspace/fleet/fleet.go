@@ -129,8 +129,10 @@ func (s *Store) deadline() time.Duration { return s.policy.Load().Fleet.Deadline
 // soon is the deadline of work that a request waits for.
 func (s *Store) soon() time.Time { return time.Now().Add(s.deadline()) }
 
-// unhurried is the deadline of any other work.
-func (s *Store) unhurried() time.Time { return time.Now().Add(max(s.deadline(), 2*time.Second)) }
+// patience is how long any other work may take, and unhurried its deadline.
+func (s *Store) patience() time.Duration { return max(s.deadline(), 2*time.Second) }
+
+func (s *Store) unhurried() time.Time { return time.Now().Add(s.patience()) }
 
 // online returns the link, or nil in an outage.
 func (s *Store) online() *link {

@@ -79,11 +79,12 @@ func textOf(message *valkey.ValkeyMessage) string {
 	return text
 }
 
-func dial(ctx context.Context, target *Target, clocks *clocks) (*link, error) {
+func dial(ctx context.Context, target *Target, clocks *clocks, patience time.Duration) (*link, error) {
 	options, err := target.options()
 	if err != nil {
 		return nil, err
 	}
+	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout, options.ConnWriteTimeout = patience, patience, patience
 	type outcome struct {
 		client valkey.Client
 		err    error

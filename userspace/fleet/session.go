@@ -87,7 +87,7 @@ func sleep(ctx context.Context, span time.Duration) error {
 
 // session connects, catches up, and follows the store until something fails.
 func (s *Store) session(ctx context.Context, connected func()) (err error) {
-	l, err := dial(ctx, s.target, &s.clocks)
+	l, err := dial(ctx, s.target, &s.clocks, s.patience())
 	if err != nil {
 		return err
 	}

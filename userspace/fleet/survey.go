@@ -72,7 +72,7 @@ func Inspect(ctx context.Context, target *Target, rules *policy.Policy) (Survey,
 	s := &Store{keys: newKeyspace(target.prefix), node: "inspector", clocks: clocks{now: clock.NewLive(0).Now}}
 	s.clocks.offset.Store(unknownOffset)
 	s.policy.Store(rules)
-	l, err := dial(ctx, target, &s.clocks)
+	l, err := dial(ctx, target, &s.clocks, 10*time.Second)
 	if err != nil {
 		return Survey{}, err
 	}

@@ -90,7 +90,6 @@ func (t *Target) options() (valkey.ClientOption, error) {
 	}
 	options.ClientName, options.DisableCache, options.DisableRetry = "weir", true, true
 	options.PipelineMultiplex = -1 // one connection, so that the subscription's end tells of any break
-	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout = time.Second, time.Second
 	options.Sentinel.TopologyRefreshInterval = 2 * time.Second
 	options.Sentinel.Username, options.Sentinel.Password = t.query.Get("sentinel_username"), t.query.Get("sentinel_password")
 	if err := errors.Join(t.readSecret("password_file", &options.Password), t.readSecret("sentinel_password_file", &options.Sentinel.Password)); err != nil {

@@ -118,6 +118,12 @@ func changedLimit(t *trial) {
 	t.expectAdmitted(35, 40, Demand("acme", "web", Daily(35)))
 	t.expectAdmitted(0, 5, Demand("acme", "web", Daily(10)))
 	t.expectAdmitted(2, 5, Demand("acme", "web", Daily(37)))
+
+	for i, spelling := range []string{"Track", "tRACK"} {
+		demand := Demand("acme", "web", Daily(1))
+		demand.Subject.Capability, demand.Charges[0].Limit, demand.Charges[0].By = spelling, spelling, byProject|limit.ByCapability
+		t.expectAdmitted(1-i, 2, demand)
+	}
 }
 
 func readingSpendsNothing(t *trial) {

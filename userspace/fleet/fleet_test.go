@@ -1,0 +1,336 @@
+//go:build interop
+
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"weir/cmd/weir/weirtest"
+	"weir/userspace/address"
+	"weir/userspace/clock"
+	"weir/userspace/fleet/fleettest"
+	"weir/userspace/limit"
+	"weir/userspace/store"
+	"weir/userspace/store/storetest"
+	"weir/userspace/threshold"
+)
+
+var valkeySite = fleettest.Site{Program: fleettest.Valkey}
+
+// expectUsed reads the store's counters.
+func (n *node) expectUsed(demand *limit.Demand, want ...int64) {
+	n.t.Helper()
+	peek := limit.Demand{Subject: demand.Subject, Charges: slices.Clone(demand.Charges), Peek: true}
+	n.admit(1, &peek)
+	for i, charge := range peek.Charges {
+		if charge.Used != want[i] || n.Health() != nil {
+			n.t.Fatalf("%s has %d used, want %d; health: %v", charge.Limit, charge.Used, want[i], n.Health())
+		}
+	}
+}
+
+func (n *node) offend(sender address.Key) {
+	for range 15 {
+		must(n.CountToken(n.now(), sender, storetest.FedEx()))
+	}
+}
+
+func (n *node) block(id string) {
+	check(n.t, n.PutOrder(n.now(), store.Order{ID: id, Text: "{}", Expires: store.Never}))
+}
+
+// awaitBox waits until the node has exactly these penalised addresses and orders.
+func (n *node) awaitBox(want string) {
+	n.t.Helper()
+	weirtest.Eventually(n.t, "the box holds "+want, func() bool {
+		var held []string
+		check(n.t, n.Penalties(n.now(), func(penalty threshold.Penalty) bool {
+			held = append(held, penalty.Sender.String())
+			return true
+		}))
+		for _, order := range must(n.Orders(n.now())) {
+			held = append(held, order.ID)
+		}
+		slices.Sort(held)
+		return strings.Join(held, " ") == want
+	})
+}
+
+func sender(n byte) address.Key { return address.Key{4, 192, 0, 2, n} }
+
+func all(most int64) *limit.Demand {
+	return acme(storetest.Daily(most), storetest.Window(most), storetest.Bucket(most))
+}
+
+func TestInteropAFloodOfRefusalsStaysOnTheNode(t *testing.T) {
+	on := storetest.NewClock()
+	n := newNode(t, on.Now).connect(valkeySite.Start(t).URL())
+	calls := storetest.Bucket(20)
+	calls.Always = true
+	n.expectAdmitted(5, 10_000, acme(storetest.Window(5), calls))
+	if trips := n.tally.roundTrips.Load(); trips != 20 {
+		t.Errorf("%d round trips, want one for each call that was collected", trips)
+	}
+	n.expectAdmitted(2, 100, acme(storetest.Window(7)))
+}
+
+func TestInteropARefusalSoonNamesWhatAnotherNodeSpent(t *testing.T) {
+	on, url := storetest.NewClock(), valkeySite.Start(t).URL()
+	a, b, demand := newNode(t, on.Now).connect(url), newNode(t, on.Now).connect(url), acme(storetest.Daily(10), storetest.Window(5))
+	a.expectAdmitted(5, 10, demand)
+	b.expectAdmitted(5, 10, storetest.Demand("acme", "batch", demand.Charges...))
+	on.Pass(trustRefusal)
+	if a.expectAdmitted(0, 1, demand); demand.Charges[0].Wait != clock.Day/2-trustRefusal {
+		t.Errorf("%+v", demand.Charges)
+	}
+}
+
+func TestInteropNodesWithWrongClocksAgree(t *testing.T) {
+	weirtest.AvoidMidnight()
+	url := valkeySite.Start(t).URL()
+	a, b := newNode(t, nil), newNode(t, nil)
+	right := b.options.Now
+	b.options.Now = func() clock.Instant { return right().Add(400 * clock.Day) }
+	a.connect(url).expectAdmitted(6, 6, acme(storetest.Daily(10)))
+	b.connect(url).expectAdmitted(4, 6, acme(storetest.Daily(10)))
+	began := b.now().Steady
+	check(t, a.Impose(a.now(), threshold.Penalty{Sender: sender(1), Since: a.now().Steady, Until: a.now().Steady + clock.Day}))
+	b.awaitBox("192.0.2.1")
+	if off := (must(b.Penalty(b.now(), sender(1), false)).Until - began - clock.Day).Duration(); off.Abs() > weirtest.Patience {
+		t.Errorf("the penalty's end is off by %v", off)
+	}
+}
+
+func TestInteropAStoreClockThatStepsBackProlongsNothing(t *testing.T) {
+	on, step := storetest.NewClock(), storetest.NewClock()
+	start := step.Now().Steady
+	url := valkeySite.Start(t).URL()
+	n := newNode(t, func() clock.Instant {
+		now := on.Now()
+		now.Wall -= step.Now().Steady - start
+		return now
+	}).connect(url)
+	demand := acme(storetest.Window(5), storetest.Bucket(5))
+	n.expectAdmitted(5, 5, demand)
+	n.offend(sender(1))
+	step.Pass(3600 * clock.Second)
+	n.expectAdmitted(0, 1, demand)
+	if penalty := must(n.CountToken(n.now(), sender(1), storetest.FedEx())); penalty.Until != n.now().Steady+600*clock.Second {
+		t.Errorf("%+v", penalty)
+	}
+	on.Pass(10 * clock.Second)
+	n.expectAdmitted(5, 6, demand)
+	on.Pass(590 * clock.Second)
+	if penalty := must(n.CountToken(n.now(), sender(1), storetest.FedEx())); penalty.InForce(n.now().Steady) {
+		t.Errorf("%+v", penalty)
+	}
+}
+
+func TestInteropWhatANodeAdmittedAloneIsAddedOnce(t *testing.T) {
+	fleettest.Each(t, func(t *testing.T, program fleettest.Program) {
+		on, server := storetest.NewClock(), fleettest.Site{Program: program}.Start(t)
+		path := newRelay(t, server)
+		other, n := newNode(t, on.Now).connect(server.URL()), newNode(t, on.Now).connect(path.url)
+		n.expectAdmitted(10, 10, all(100))
+		path.cut(n)
+		n.expectAdmitted(5, 5, all(100))
+		path.mend(n)
+		other.expectUsed(all(100), 15, 15, 15)
+
+		// The store takes the debt and its reply is lost. The node admits more, and restarts.
+		path.cut(n)
+		n.expectAdmitted(7, 7, all(100))
+		path.failAfter.Store(new(receiptKind))
+		path.setDown(false)
+		weirtest.Eventually(t, "the debt arrives", func() bool { return strings.Contains(server.Do("KEYS", "*receipt*"), receiptKind) })
+		n.expectAdmitted(35, 100, all(100)) // half of the 85 that were left, less 7
+		n.join(path.url, patient).expectAdmitted(0, 1, all(100))
+		path.mend(n)
+		other.expectUsed(all(100), 57, 57, 57)
+		server.Await("[]", "KEYS", "*receipt*")
+		n.expectAdmitted(43, 100, all(100))
+	})
+}
+
+func TestInteropACallThatComesTooLateChargesNothing(t *testing.T) {
+	weirtest.AvoidMidnight()
+	server := valkeySite.Start(t)
+	n := newNode(t, nil).connect(server.URL())
+	n.expectAdmitted(1, 1, acme(storetest.Daily(100)))
+	server.Signal(syscall.SIGSTOP)
+	n.Use(rules("deadline: 50ms"))
+	n.expectAdmitted(3, 3, acme(storetest.Daily(100)))
+	if err := n.Health(); !errors.Is(err, errNoAnswer) {
+		t.Errorf("health: %v", err)
+	}
+	n.Use(rules(patient))
+	server.Signal(syscall.SIGCONT)
+	n.awaitOnline()
+	n.expectUsed(acme(storetest.Daily(100)), 4)
+}
+
+func TestInteropANodeThatWasAwayCatchesUp(t *testing.T) {
+	for _, how := range []string{"cut off", "stopped"} {
+		t.Run(how, func(t *testing.T) {
+			on, server := storetest.NewClock(), valkeySite.Start(t)
+			path := newRelay(t, server)
+			other, n := newNode(t, on.Now).connect(server.URL()), newNode(t, on.Now).connect(path.url)
+			other.offend(sender(1))
+			other.offend(sender(4))
+			other.block("old")
+			n.awaitBox("192.0.2.1 192.0.2.4 old")
+
+			path.cut(n)
+			on.Pass(clock.Second)
+			must(other.Pardon(on.Now(), sender(1)))
+			must(other.Pardon(on.Now(), sender(3)))
+			must(other.DeleteOrder(on.Now(), "old"))
+			other.offend(sender(2))
+			other.block("new")
+			on.Pass(clock.Second)
+			n.offend(sender(1)) // extends what has been pardoned
+			n.offend(sender(3)) // after its pardon
+			check(t, n.Learn(on.Now(), store.TokenHash{1}, "web", time.Hour, 5))
+			if how == "stopped" {
+				n.join(path.url, patient)
+			}
+			path.mend(n)
+			n.awaitBox("192.0.2.2 192.0.2.3 192.0.2.4 new")
+			other.awaitBox("192.0.2.2 192.0.2.3 192.0.2.4 new")
+			weirtest.Eventually(t, "the token is shared", func() bool { return must(other.Recall(on.Now(), store.TokenHash{1})) == "web" })
+		})
+	}
+}
+
+func TestInteropALargeBoxIsReadWhole(t *testing.T) {
+	on, url := storetest.NewClock(), valkeySite.Start(t).URL()
+	first := newNode(t, on.Now)
+	for i := range 5000 {
+		penalty := threshold.Penalty{Sender: address.Key{4, 10, 0, byte(i >> 8), byte(i)}, Since: on.Now().Steady, Until: on.Now().Steady + clock.Day}
+		check(t, first.options.Mirror.Impose(on.Now(), penalty))
+	}
+	first.connect(url)
+	held := 0
+	check(t, newNode(t, on.Now).connect(url).Penalties(on.Now(), func(threshold.Penalty) bool { held++; return true }))
+	if held != 5000 {
+		t.Errorf("%d penalties", held)
+	}
+}
+
+func TestInteropWhatHasEndedLeavesTheStore(t *testing.T) {
+	on, server := storetest.NewClock(), valkeySite.Start(t)
+	n := newNode(t, on.Now).connect(server.URL())
+	n.offend(sender(1))
+	n.offend(sender(2))
+	n.admit(1, all(5))
+	must(n.Pardon(on.Now(), sender(2)))
+	check(t, n.PutOrder(on.Now(), store.Order{ID: "brief", Expires: on.Now().Steady + clock.Second}))
+	check(t, n.Learn(on.Now(), store.TokenHash{1}, "web", time.Hour, 5))
+	on.Pass(2 * clock.Day)
+	server.Await("[weir:1:{000}identity weir:1:{000}latest weir:1:{000}nodes]", "EVAL", `
+		local lasting = {}
+		for _, key in ipairs(redis.call('KEYS', '*')) do
+			if redis.call('TTL', key) < 0 then table.insert(lasting, key) end
+		end
+		table.sort(lasting)
+		return lasting`, "0")
+}
+
+func TestInteropJoiningCarriesEverythingOnce(t *testing.T) {
+	on, url := storetest.NewClock(), valkeySite.Start(t).URL()
+	a, b := newNode(t, on.Now), newNode(t, on.Now)
+	for i, n := range []*node{a, b} {
+		alone := n.options.Mirror
+		n.expectAdmitted(20, 20, all(100))
+		for org := range 600 {
+			n.admit(1, storetest.Demand(fmt.Sprint(org), "web", storetest.Daily(5)))
+		}
+		check(t, errors.Join(
+			alone.Impose(on.Now(), threshold.Penalty{Sender: sender(byte(i)), Since: on.Now().Steady, Until: on.Now().Steady + clock.Day}),
+			alone.PutOrder(on.Now(), store.Order{ID: fmt.Sprint("order", i), Expires: store.Never}),
+			alone.Learn(on.Now(), store.TokenHash{byte(i)}, "web", time.Hour, 5),
+		))
+	}
+	a.join(nowhere(t), patient).connect(url).connect(url)
+	b.connect(url).connect(url)
+	a.expectUsed(all(100), 40, 40, 40)
+	for org := range 600 {
+		a.expectUsed(storetest.Demand(fmt.Sprint(org), "web", storetest.Daily(5)), 2)
+	}
+	a.awaitBox("192.0.2.0 192.0.2.1 order0 order1")
+	if client := must(a.Recall(on.Now(), store.TokenHash{1})); client != "web" {
+		t.Errorf("the other node's token is %q's", client)
+	}
+
+	// A node that leaves goes on from the fleet's usage, and does not bring it back a second time.
+	a.quit()
+	check(t, Leave(a.options.StateDir))
+	a.expectAdmitted(10, 20, all(50))
+	a.connect(url).expectUsed(all(100), 50, 50, 50)
+}
+
+func TestInteropNodesRefillAStoreThatLostEverything(t *testing.T) {
+	on, server := storetest.NewClock(), valkeySite.Start(t)
+	n := newNode(t, on.Now).connect(server.URL())
+	n.expectAdmitted(30, 30, all(100))
+	n.offend(sender(1))
+	n.block("kept")
+	check(t, n.Learn(on.Now(), store.TokenHash{1}, "web", time.Hour, 5))
+	for i, lose := range []func(){server.Restart, func() { server.Do("FLUSHALL") }} {
+		lose()
+		weirtest.Eventually(t, "the node notices", func() bool { return n.tally.outages.Load() > int64(i) })
+		n.expectAdmitted(5, 5, all(100))
+		n.awaitOnline()
+		newcomer, used := newNode(t, on.Now).connect(server.URL()), int64(35+5*i)
+		newcomer.expectUsed(all(100), used, used, used)
+		newcomer.awaitBox("192.0.2.1 kept")
+		if client := must(newcomer.Recall(on.Now(), store.TokenHash{1})); client != "web" {
+			t.Errorf("the token is %q's", client)
+		}
+		newcomer.quit()
+	}
+}
+
+func TestInteropAFullOrReadOnlyStoreIsAnOutage(t *testing.T) {
+	fleettest.Each(t, func(t *testing.T, program fleettest.Program) {
+		server := fleettest.Site{Program: program}.Start(t)
+		n := newNode(t, storetest.NewClock().Now).connect(server.URL())
+		for i, fault := range []struct{ setting, says string }{{"maxmemory", "OOM"}, {"min-replicas-to-write", "NOREPLICAS"}} {
+			server.Do("CONFIG", "SET", fault.setting, "1")
+			n.expectAdmitted(5, 5, all(100))
+			if err := n.Health(); err == nil || !strings.Contains(err.Error(), fault.says) {
+				t.Errorf("health: %v", err)
+			}
+			server.Do("CONFIG", "SET", fault.setting, "0")
+			server.Do("SCRIPT", "FLUSH")
+			n.awaitOnline()
+			used := int64(5 + 5*i)
+			n.expectUsed(all(100), used, used, used)
+		}
+	})
+}
+
+func TestInteropAClusterWithAShardDownIsOneOutage(t *testing.T) {
+	servers := valkeySite.Cluster(t)
+	n := newNode(t, storetest.NewClock().Now).connect(servers[0].URL() + "?addr=" + servers[1].Address())
+	each := func(do func(*limit.Demand)) {
+		for org := range 30 {
+			do(storetest.Demand(fmt.Sprint(org), "web", storetest.Daily(10)))
+		}
+	}
+	each(func(demand *limit.Demand) { n.expectAdmitted(3, 3, demand) })
+	servers[2].Kill()
+	each(func(demand *limit.Demand) { n.expectAdmitted(2, 2, demand) })
+	servers[2].Restart()
+	n.awaitOnline()
+	each(func(demand *limit.Demand) { n.expectUsed(demand, 5) })
+	if outages := n.tally.outages.Load(); outages != 1 {
+		t.Errorf("%d outages", outages)
+	}
+}
