@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 
 	"weir/userspace/lab"
@@ -36,12 +35,8 @@ func (r *rig) pinFolders() []string { return must(entriesOf(r.options.PinDir, fo
 
 // occupy attaches somebody else's program, and returns its id.
 func (r *rig) occupy(name string) uint32 {
-	var other struct {
-		Pass *ebpf.Program `ebpf:"pass"`
-	}
-	check(r.t, loadProbeObjects(&other, &ebpf.CollectionOptions{Cache: kernelTypes}))
-	defer other.Pass.Close()
-	check(r.t, r.pair.Edge.Do(func() error { return netlink.LinkSetXdpFd(must(netlink.LinkByName(name)), other.Pass.FD()) }))
+	other := probeProgram(r.t, probeProgPass, nil, nil)
+	check(r.t, r.pair.Edge.Do(func() error { return netlink.LinkSetXdpFd(must(netlink.LinkByName(name)), other.FD()) }))
 	return r.programOn(name)
 }
 

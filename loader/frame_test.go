@@ -3,9 +3,11 @@ package loader
 import (
 	"bytes"
 	"encoding/binary"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
+	"testing"
 
 	"github.com/cilium/ebpf"
 	"github.com/gopacket/gopacket"
@@ -117,6 +119,22 @@ func extended(frame []byte, headers ...extension) []byte {
 		frame = slices.Insert(frame, ipAt+40, inserted...)
 	}
 	return frame
+}
+
+// probeProgram loads a program of bpf/testing, with its variables set and with next to hand frames to.
+func probeProgram(t testing.TB, name string, next *ebpf.Program, variables map[string]any) *ebpf.Program {
+	spec := must(loadProbe())
+	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
+	maps.DeleteFunc(spec.Maps, func(name string, _ *ebpf.MapSpec) bool { return slices.Contains(pinnedMaps, name) })
+	for variable, value := range variables {
+		check(t, spec.Variables[variable].Set(value))
+	}
+	probe := must(ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Cache: kernelTypes}))
+	t.Cleanup(probe.Close)
+	if next != nil {
+		check(t, probe.Maps[probeMapNextProgram].Put(uint32(0), next))
+	}
+	return probe.Programs[name]
 }
 
 // run hands the program a frame in the edge host, whose sockets it then sees.

@@ -13,6 +13,12 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type probeConnection struct {
+	_        structs.HostLayout
+	Sequence uint32
+	Port     uint32
+}
+
 type probeRequest struct {
 	_           structs.HostLayout
 	Sender      uint64
@@ -35,10 +41,13 @@ const (
 	probeMapSites        = "sites"
 	probeProgCountAt     = "count_at"
 	probeProgPass        = "pass"
+	probeProgRotate      = "rotate"
 	probeProgScramble    = "scramble"
 	probeVarConfig       = "config"
+	probeVarConnections  = "connections"
 	probeVarRandomState  = "random_state"
 	probeVarRequestType  = "request_type"
+	probeVarTurn         = "turn"
 )
 
 // loadProbe returns the embedded CollectionSpec for probe.
@@ -85,6 +94,7 @@ type probeSpecs struct {
 type probeProgramSpecs struct {
 	CountAt  *ebpf.ProgramSpec `ebpf:"count_at"`
 	Pass     *ebpf.ProgramSpec `ebpf:"pass"`
+	Rotate   *ebpf.ProgramSpec `ebpf:"rotate"`
 	Scramble *ebpf.ProgramSpec `ebpf:"scramble"`
 }
 
@@ -108,8 +118,10 @@ type probeMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type probeVariableSpecs struct {
 	Config      *ebpf.VariableSpec `ebpf:"config"`
+	Connections *ebpf.VariableSpec `ebpf:"connections"`
 	RandomState *ebpf.VariableSpec `ebpf:"random_state"`
 	RequestType *ebpf.VariableSpec `ebpf:"request_type"`
+	Turn        *ebpf.VariableSpec `ebpf:"turn"`
 }
 
 // probeObjects contains all objects after they have been loaded into the kernel.
@@ -162,8 +174,10 @@ func (m *probeMaps) Close() error {
 // It can be passed to loadProbeObjects or ebpf.CollectionSpec.LoadAndAssign.
 type probeVariables struct {
 	Config      *ebpf.Variable `ebpf:"config"`
+	Connections *ebpf.Variable `ebpf:"connections"`
 	RandomState *ebpf.Variable `ebpf:"random_state"`
 	RequestType *ebpf.Variable `ebpf:"request_type"`
+	Turn        *ebpf.Variable `ebpf:"turn"`
 }
 
 // probePrograms contains all programs after they have been loaded into the kernel.
@@ -172,6 +186,7 @@ type probeVariables struct {
 type probePrograms struct {
 	CountAt  *ebpf.Program `ebpf:"count_at"`
 	Pass     *ebpf.Program `ebpf:"pass"`
+	Rotate   *ebpf.Program `ebpf:"rotate"`
 	Scramble *ebpf.Program `ebpf:"scramble"`
 }
 
@@ -179,6 +194,7 @@ func (p *probePrograms) Close() error {
 	return _ProbeClose(
 		p.CountAt,
 		p.Pass,
+		p.Rotate,
 		p.Scramble,
 	)
 }

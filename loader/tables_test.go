@@ -170,18 +170,6 @@ func TestXDPMakesRoomWhileTheAgentIsDown(t *testing.T) {
 	}
 }
 
-// scrambler returns a program that hands next each frame with a random source.
-func scrambler(t testing.TB, next *ebpf.Program) *ebpf.Program {
-	var probe struct {
-		Scramble    *ebpf.Program `ebpf:"scramble"`
-		NextProgram *ebpf.Map     `ebpf:"next_program"`
-	}
-	check(t, loadProbeObjects(&probe, &ebpf.CollectionOptions{Cache: kernelTypes}))
-	t.Cleanup(func() { check(t, closeAll(probe.Scramble, probe.NextProgram)) })
-	check(t, probe.NextProgram.Put(uint32(0), next))
-	return probe.Scramble
-}
-
 // flood runs exactly so many frames, in runs short enough that a signal, which starts one again, does little harm.
 func (r *rig) flood(program *ebpf.Program, frame []byte, frames uint64) {
 	start, _ := new(must(r.Stats())).Guarded()
@@ -208,7 +196,7 @@ func TestRandomSourcesEvictNoPenaltyAndCreateNone(t *testing.T) {
 		return slices.SortedFunc(slices.Values(must(r.Entries())), func(a, b Entry) int { return slices.Compare(a.Sender[:], b.Sender[:]) })
 	}
 	before := inOrder()
-	random := scrambler(t, r.program.WeirGuard)
+	random := probeProgram(t, probeProgScramble, r.program.WeirGuard, nil)
 	for _, f := range families {
 		r.flood(random, f.syn(f.client(0), httpPort).frame(), 5_000_000)
 		r.flood(random, f.ack(f.client(0), connectionsPort).with(tokenRequest).frame(), 250_000)

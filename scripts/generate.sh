@@ -17,4 +17,4 @@ compile() {
 cd loader
 shared=(address cap command count listing outcome pace reason route table term verb word)
 compile bpf ../bpf/weir.c "${shared[@]/#/-type=}"
-compile probe ../bpf/testing/probe.c -output-suffix _test -no-global-types -type request
+compile probe ../bpf/testing/probe.c -output-suffix _test -no-global-types -type request -type connection

@@ -51,6 +51,36 @@ int scramble(struct xdp_md *ctx)
 	return XDP_ABORTED;
 }
 
+#define CONNECTIONS 128 // more than a history remembers, so that each one's segment counts every time
+
+struct connection {
+	__u32 sequence;
+	__u32 port;
+};
+
+struct connection connections[CONNECTIONS];
+__u32 turn;
+
+// Gives a plain frame the source port and sequence number of each connection in turn, and hands it to next_program.
+SEC("xdp.frags")
+int rotate(struct xdp_md *ctx)
+{
+	const struct ethhdr *ethernet = header_at(ctx, 0, sizeof(*ethernet));
+	__u32 n = turn++ % CONNECTIONS;
+
+	if (!ethernet)
+		return XDP_ABORTED;
+	__u32 ip_size = ethernet->h_proto == bpf_htons(ETH_P_IP) ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+	struct tcphdr *tcp = header_at(ctx, sizeof(*ethernet) + ip_size, sizeof(*tcp));
+
+	if (!tcp)
+		return XDP_ABORTED;
+	tcp->source = bpf_htons(connections[n].port);
+	tcp->seq = bpf_htonl(connections[n].sequence);
+	bpf_tail_call(ctx, &next_program, 0);
+	return XDP_ABORTED;
+}
+
 // What a benchmark takes off, to leave the guard's own time.
 SEC("xdp.frags")
 int pass(struct xdp_md *ctx)
