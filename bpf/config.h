@@ -7,6 +7,7 @@ enum cap {
 	MAX_PORTS = 64,
 	MAX_ROUTES = 32,
 	MAX_WORDS = 16, // in a route
+	MAX_OPENING = 40,
 	MAX_LINE = 511, // bytes read of a request line; also a mask
 	MAX_THRESHOLDS = 8,
 	MAX_DEPTH = 200, // of a history, and so the highest max of a threshold
@@ -43,6 +44,8 @@ struct route {
 	__u64 words[MAX_WORDS];
 	__u32 depth;
 	__u32 open_ended; // more words may follow
+	// The path in lower case, as far as it is plain text, and then a space if that is all of it. See glance.h.
+	__u8 opening[MAX_OPENING];
 };
 
 // Times are in nanoseconds.

@@ -8,9 +8,9 @@
 #define SITE_CELL_BITS 14
 
 struct ledger {
-	__u64 seed;       // for config.seed, which must stay the same as long as the tables do
-	__u64 swept_at;   // when expired entries were last removed
-	__u64 lost_news;  // for want of room in the ring buffer
+	__u64 seed;      // for config.seed, which must stay the same as long as the tables do
+	__u64 swept_at;  // when expired entries were last removed
+	__u64 lost_news; // for want of room in the ring buffer
 	__u64 entries[TABLE_COUNT];
 	__u64 overflows[TABLE_COUNT];
 };

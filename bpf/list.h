@@ -1,4 +1,4 @@
-// The allow and block lists. The loader flattens them into sorted ranges and lays a grid over those, so that one byte
+// The allow and block lists. The loader flattens them into sorted ranges and lays a grid over those, so that one read
 // answers for most addresses. The kernel's prefix trie takes several times as long as all the rest of a packet.
 #pragma once
 
@@ -9,10 +9,11 @@ enum listing {
 	LISTED_NOWHERE,
 	LISTED_EXEMPT,
 	LISTED_BLOCKED,
-	LISTED_MIXED, // a cell of the grid in which ranges meet
+	LISTED_MIXED, // a part of the grid in which ranges meet
 };
 
 #define GRID_CELLS (1 << 16)
+#define CELL_PARTS 8
 #define MAX_SEARCH_STEPS 24
 
 // A range runs up to the start of the next.
@@ -21,11 +22,11 @@ struct range {
 	__u64 listing;
 };
 
-// Cell n covers the addresses whose high half is from origin + (n << shift).
+// Part n covers the addresses whose high half is from origin + (n << shift), and a cell has CELL_PARTS of them.
 struct grid {
 	__u64 origin;
 	__u64 shift;
-	__u8 listing[GRID_CELLS];
+	__u16 listings[GRID_CELLS];        // two bits for each part
 	__u32 first_range[GRID_CELLS + 2]; // the one that holds the cell's first address
 };
 
@@ -60,12 +61,15 @@ static __always_inline enum listing listing_of(const struct packet *packet)
 
 	if (!grid || packet->source.high < grid->origin)
 		return LISTED_NOWHERE;
-	__u64 cell = (packet->source.high - grid->origin) >> grid->shift;
+	__u64 part = (packet->source.high - grid->origin) >> grid->shift, cell = part / CELL_PARTS;
 
+	barrier_var(cell); // or the compiler checks part, and the verifier learns nothing of this
 	if (cell >= GRID_CELLS)
 		return LISTED_NOWHERE;
-	if (likely(grid->listing[cell] != LISTED_MIXED))
-		return grid->listing[cell];
+	enum listing listing = grid->listings[cell] >> part % CELL_PARTS * 2 & 3;
+
+	if (likely(listing != LISTED_MIXED))
+		return listing;
 	return search_ranges(grid->first_range[cell], grid->first_range[cell + 1], packet->source.high,
 	                     packet->source.low);
 }

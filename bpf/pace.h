@@ -4,6 +4,7 @@
 #include "config.h"
 
 #define SYN_CELL_BITS 14
+#define REFUSAL_BITS 8
 
 struct syn_cell {
 	__u64 sender;
@@ -11,6 +12,26 @@ struct syn_cell {
 };
 
 ARRAY(syn_cells, struct syn_cell, 1 << SYN_CELL_BITS);
+
+// The clock stands still within a tick, and so a sender that was dropped once is dropped for the rest of it.
+// Each CPU notes that, and spares a flood the lookup of its penalty.
+struct refusal {
+	__u64 sender;
+	__u64 at;
+	__u64 only_syns;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__type(key, __u32);
+	__type(value, struct refusal);
+	__uint(max_entries, 1 << REFUSAL_BITS);
+} refusals SEC(".maps");
+
+static __always_inline struct refusal *refusal_of(__u64 sender)
+{
+	return element(&refusals, keyed_hash(sender) >> (64 - REFUSAL_BITS));
+}
 
 // due is when all that was taken so far is paid for. A refusal writes nothing, so a flood costs each CPU only reads.
 static __always_inline bool take(__u64 *due, const volatile struct pace *pace, __u64 now)

@@ -33,7 +33,6 @@ struct address {
 	__u64 low;
 };
 
-// Offsets rather than pointers, so that it can be handed to a global function.
 struct packet {
 	struct address source;
 	__u32 ip_offset;

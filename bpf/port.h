@@ -50,7 +50,8 @@ struct {
 
 static __always_inline const struct port *port_at_destination(struct xdp_md *ctx, const struct packet *packet)
 {
-	struct destination key = {.bits = 8 * (sizeof(key) - sizeof(key.bits)), .port = packet->port, .ipv6 = packet->ipv6};
+	struct destination key = {
+	        .bits = 8 * (sizeof(key) - sizeof(key.bits)), .port = packet->port, .ipv6 = packet->ipv6};
 
 	if (packet->ipv6) {
 		const struct ipv6hdr *ip = header_at(ctx, packet->ip_offset, sizeof(*ip));

@@ -1,8 +1,8 @@
 // Finds the token requests among the data on a port where XDP counts.
 #pragma once
 
+#include "glance.h"
 #include "port.h"
-#include "route.h"
 #include "socket.h"
 #include "threshold.h"
 
@@ -37,18 +37,13 @@ static __always_inline enum reason judge_data(struct xdp_md *ctx, const struct p
 	return reason;
 }
 
-// Returns an enum reason.
-VERIFIED_ONCE int inspect_data(struct xdp_md *ctx, const struct packet *packet, __u32 count, __u32 port_index,
-                               bool penalised)
+static __always_inline enum reason inspect_data(struct xdp_md *ctx, const struct packet *packet,
+                                                const struct port *port, bool penalised)
 {
-	struct activity *activity = element(&activities, port_index);
+	enum reason reason = judge_data(ctx, packet, port->count, penalised);
+	struct activity *activity = element(&activities, port->index);
 
-	// The first test keeps the helpers that counting needs out of a program that does none.
-	if (!config.has_counted_ports || !packet || !activity)
-		return PASS_CLEAR;
-	enum reason reason = judge_data(ctx, packet, count, penalised);
-
-	if (unlikely(!activity->counted)) {
+	if (unlikely(activity && !activity->counted)) {
 		if (reason == PASS_COUNTED || reason == PASS_TABLE_FULL || reason == RESET_PENALISED)
 			activity->counted = 1;
 		else if (activity->segments < ENOUGH_SEGMENTS)

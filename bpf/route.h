@@ -165,12 +165,10 @@ static __always_inline bool takes_path(const volatile struct route *route, const
 	return true;
 }
 
-VERIFIED_ONCE int is_token_request(struct line *line)
+static __always_inline bool is_token_request(struct line *line)
 {
 	bool known_method = false;
 
-	if (!line)
-		return false;
 	if (unlikely(line->text[0] <= ' '))
 		skip_blanks(line);
 	if (read_word(line) != STOP_PATH)
@@ -192,16 +190,15 @@ VERIFIED_ONCE int is_token_request(struct line *line)
 	return false;
 }
 
-static __always_inline bool begins_with_token_route(struct xdp_md *ctx, const struct packet *packet)
+VERIFIED_ONCE int reads_as_token_route(struct xdp_md *ctx, __u32 offset, __u64 length)
 {
 	struct line *line = element(&lines, 0);
-	__u64 length = packet->end_offset - packet->data_offset;
 
 	barrier_var(length); // or the compiler checks a copy, and the verifier learns nothing of this
 	if (length > MAX_LINE)
 		length = MAX_LINE;
 	// Copied, since the data may lie in a later buffer of the frame.
-	if (!line || length < 1 || bpf_xdp_load_bytes(ctx, packet->data_offset, line->text, length))
+	if (!line || length < 1 || bpf_xdp_load_bytes(ctx, offset, line->text, length))
 		return false;
 	line->text[length] = 0;
 	line->at = 0;

@@ -54,7 +54,8 @@ static __always_inline enum standing standing_at(struct bpf_sock *socket, void *
 	if (likely(socket->state == BPF_TCP_ESTABLISHED)) {
 		const struct tcp_sock *full = bpf_skc_to_tcp_sock(socket);
 
-		return full ? compare_sequence(start, length, full->rcv_nxt, !full->bytes_received) : SEGMENT_UNVERIFIED;
+		return full ? compare_sequence(start, length, full->rcv_nxt, !full->bytes_received)
+		            : SEGMENT_UNVERIFIED;
 	}
 	// First data meets a half-open connection under TCP_DEFER_ACCEPT, or when it shares a batch with the ACK.
 	if (socket->state == BPF_TCP_NEW_SYN_RECV) {

@@ -8,11 +8,30 @@
 // The kernel lets only GPL-compatible programs read a socket's fields.
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-static __always_inline bool within_allowance(struct penalty *penalty, const struct packet *packet, __u64 now)
+// Judges a packet by its sender's penalty, to which it points *found if there is one.
+static __always_inline enum reason meet_penalty(const struct packet *packet, __u64 now, struct penalty **found)
 {
-	if (packet->opens && !take(&penalty->connections_due, &config.shed_connections, now))
-		return false;
-	return take(&penalty->packets_due, &config.shed_packets, now);
+	__u64 sender = sender_of(packet);
+	struct refusal *refusal = refusal_of(sender);
+	struct penalty *penalty = NULL;
+
+	if (refusal && refusal->sender == sender && refusal->at == now && (packet->opens || !refusal->only_syns))
+		return config.drop_penalised ? DROP_PENALISED : DROP_SHED;
+	// Where only the guard is shadowed, the agent's real penalties are the ones it would have enforced.
+	if (config.shadow_penalties)
+		penalty = penalty_in_force(sender, true, now);
+	*found = penalty = penalty ?: penalty_in_force(sender, false, now);
+	if (!penalty || (!config.drop_penalised && now >= penalty->term.shed_until))
+		return PASS_CLEAR;
+
+	bool only_syns = !config.drop_penalised && packet->opens &&
+	                 !take(&penalty->connections_due, &config.shed_connections, now);
+
+	if (!config.drop_penalised && !only_syns && take(&penalty->packets_due, &config.shed_packets, now))
+		return PASS_ALLOWANCE;
+	if (refusal)
+		*refusal = (struct refusal){sender, now, only_syns};
+	return config.drop_penalised ? DROP_PENALISED : DROP_SHED;
 }
 
 static __always_inline enum reason decide(struct xdp_md *ctx, struct cpu *cpu)
@@ -46,25 +65,13 @@ static __always_inline enum reason decide(struct xdp_md *ctx, struct cpu *cpu)
 	if (config.syn_ceiling.interval && packet.opens && !under_syn_ceiling(sender, coarse_now(cpu)))
 		return DROP_SYN_CEILING;
 	if (may_be_penalised(sender)) {
-		__u64 now = coarse_now(cpu);
-
-		// Where only the guard is shadowed, the agent's real penalties are the ones it would have enforced.
-		if (config.shadow_penalties)
-			penalty = penalty_in_force(sender, true, now);
-		penalty = penalty ?: penalty_in_force(sender, false, now);
-		if (penalty && config.drop_penalised)
-			return DROP_PENALISED;
-		if (penalty && now < penalty->term.shed_until) {
-			if (!within_allowance(penalty, &packet, now))
-				return DROP_SHED;
-			reason = PASS_ALLOWANCE;
-		}
+		reason = meet_penalty(&packet, coarse_now(cpu), &penalty);
+		if (reason >= DROP_BLOCKED)
+			return reason;
 	}
 	if (!config.has_counted_ports || port->count == COUNT_AGENT || packet.end_offset == packet.data_offset)
 		return reason;
-
-	struct packet copy = packet; // so that only this path needs it in memory
-	enum reason found = inspect_data(ctx, &copy, port->count, port->index, penalty);
+	enum reason found = inspect_data(ctx, &packet, port, penalty);
 
 	return found == PASS_CLEAR ? reason : found;
 }

@@ -31,6 +31,7 @@ const (
 	bpfCapMAX_PORTS      bpfCap = 64
 	bpfCapMAX_ROUTES     bpfCap = 32
 	bpfCapMAX_WORDS      bpfCap = 16
+	bpfCapMAX_OPENING    bpfCap = 40
 	bpfCapMAX_LINE       bpfCap = 511
 	bpfCapMAX_THRESHOLDS bpfCap = 8
 	bpfCapMAX_DEPTH      bpfCap = 200
@@ -54,6 +55,7 @@ type bpfConfig struct {
 		Words     [16]uint64
 		Depth     uint32
 		OpenEnded uint32
+		Opening   [40]uint8
 	}
 	Thresholds [8]struct {
 		_   structs.HostLayout
@@ -123,7 +125,7 @@ type bpfGrid struct {
 	_          structs.HostLayout
 	Origin     uint64
 	Shift      uint64
-	Listing    [65536]uint8
+	Listings   [65536]uint16
 	FirstRange [65538]uint32
 }
 
@@ -245,12 +247,20 @@ const (
 	bpfReasonREASON_COUNT     bpfReason = 16
 )
 
+type bpfRefusal struct {
+	_        structs.HostLayout
+	Sender   uint64
+	At       uint64
+	OnlySyns uint64
+}
+
 type bpfRoute struct {
 	_         structs.HostLayout
 	Method    uint64
 	Words     [16]uint64
 	Depth     uint32
 	OpenEnded uint32
+	Opening   [40]uint8
 }
 
 type bpfSite struct {
@@ -316,6 +326,7 @@ const (
 	bpfMapPenalties    = "penalties"
 	bpfMapPorts        = "ports"
 	bpfMapRanges       = "ranges"
+	bpfMapRefusals     = "refusals"
 	bpfMapSites        = "sites"
 	bpfMapSynCells     = "syn_cells"
 	bpfProgWeirCommand = "weir_command"
@@ -387,6 +398,7 @@ type bpfMapSpecs struct {
 	Penalties    *ebpf.MapSpec `ebpf:"penalties"`
 	Ports        *ebpf.MapSpec `ebpf:"ports"`
 	Ranges       *ebpf.MapSpec `ebpf:"ranges"`
+	Refusals     *ebpf.MapSpec `ebpf:"refusals"`
 	Sites        *ebpf.MapSpec `ebpf:"sites"`
 	SynCells     *ebpf.MapSpec `ebpf:"syn_cells"`
 }
@@ -432,6 +444,7 @@ type bpfMaps struct {
 	Penalties    *ebpf.Map `ebpf:"penalties"`
 	Ports        *ebpf.Map `ebpf:"ports"`
 	Ranges       *ebpf.Map `ebpf:"ranges"`
+	Refusals     *ebpf.Map `ebpf:"refusals"`
 	Sites        *ebpf.Map `ebpf:"sites"`
 	SynCells     *ebpf.Map `ebpf:"syn_cells"`
 }
@@ -451,6 +464,7 @@ func (m *bpfMaps) Close() error {
 		m.Penalties,
 		m.Ports,
 		m.Ranges,
+		m.Refusals,
 		m.Sites,
 		m.SynCells,
 	)

@@ -103,21 +103,24 @@ func layGrid(grid *bpfGrid, ranges []bpfRange, offset int, ipv6 bool) {
 			end = math.MaxUint64
 		}
 	}
-	cells := uint64(len(grid.Listing))
-	grid.Shift = uint64(bits.Len64((end - grid.Origin) / cells))
+	const cellParts = 8
+	grid.Shift = uint64(bits.Len64((end - grid.Origin) / uint64(len(grid.Listings)*cellParts)))
+	partOf := func(high uint64) uint64 { return (high - grid.Origin) >> grid.Shift }
 
-	lastCell := (end - grid.Origin) >> grid.Shift
 	current := 0
-	for cell := range lastCell + 1 {
-		start := bpfAddress{High: grid.Origin + cell<<grid.Shift}
+	for part := range partOf(end) + 1 {
+		start := bpfAddress{High: grid.Origin + part<<grid.Shift}
 		for current+1 < len(ranges) && compareAddresses(ranges[current+1].Start, start) <= 0 {
 			current++
 		}
-		grid.FirstRange[cell] = uint32(offset + current)
-		grid.Listing[cell] = uint8(ranges[current].Listing)
-		if current+1 < len(ranges) && (ranges[current+1].Start.High-grid.Origin)>>grid.Shift == cell {
-			grid.Listing[cell] = uint8(bpfListingLISTED_MIXED)
+		if part%cellParts == 0 {
+			grid.FirstRange[part/cellParts] = uint32(offset + current)
 		}
+		listing := bpfListing(ranges[current].Listing)
+		if current+1 < len(ranges) && partOf(ranges[current+1].Start.High) == part {
+			listing = bpfListingLISTED_MIXED
+		}
+		grid.Listings[part/cellParts] |= uint16(listing) << (part % cellParts * 2)
 	}
-	grid.FirstRange[lastCell+1] = uint32(offset + len(ranges) - 1)
+	grid.FirstRange[partOf(end)/cellParts+1] = uint32(offset + len(ranges) - 1)
 }

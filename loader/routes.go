@@ -3,6 +3,7 @@ package loader
 import (
 	"fmt"
 	"net/url"
+	"strings"
 
 	"weir/userspace/route"
 )
@@ -25,6 +26,7 @@ func compileRoutes(patterns []route.Pattern) (routes []bpfRoute, err error) {
 			}
 			compiled.Depth++
 		}
+		copy(compiled.Opening[:], openingOf(pattern))
 		routes = append(routes, compiled)
 		if pattern.Method == "GET" {
 			compiled.Method = wordOf("HEAD")
@@ -36,6 +38,20 @@ func compileRoutes(patterns []route.Pattern) (routes []bpfRoute, err error) {
 			"cover several with a {name} or *, or let the agent count the port (count: agent)", len(routes), MaxRoutes)
 	}
 	return routes, nil
+}
+
+// openingOf returns how every plain spelling of a route's path begins.
+func openingOf(pattern route.Pattern) string {
+	const plain = "abcdefghijklmnopqrstuvwxyz0123456789-._~"
+	var words []string
+	for _, segment := range pattern.Segments {
+		word := strings.ToLower(segment.Text)
+		if segment.Kind != route.Literal || strings.Trim(word, plain) != "" {
+			return "/" + strings.Join(words, "/")
+		}
+		words = append(words, word)
+	}
+	return "/" + strings.Join(words, "/") + " "
 }
 
 // wordOf is the hash that read_word computes. That of the empty text stands for any word.

@@ -21,22 +21,25 @@ func (r *rig) matches(data string) bool {
 func TestRequestLineSpellings(t *testing.T) {
 	r := loaded(t, testConfig())
 	for line, want := range map[string]bool{
-		"POST /oauth/token HTTP/1.1":                        true,
-		"post /OAuth/TOKEN HTTP/1.0":                        true,
-		"POST /oauth/token?grant_type=x":                    true,
-		"POST /oauth/token#x":                               true,
-		"POST //oauth///token// HTTP/1.1":                   true,
-		"POST /oauth/%74oken HTTP/1.1":                      true,
-		"POST /%4Fauth%2f%54%4fken HTTP/1.1":                true,
-		"POST /oauth;a=b/;/token;jsessionid=1 HTTP/1.1":     true,
-		`POST \oauth\token HTTP/1.1`:                        true,
-		"POST http://edge:8080/oauth/token HTTP/1.1":        true,
-		"\r\nPOST \t /oauth/token\tHTTP/1.1":                true,
-		"POST /x/../oauth/token HTTP/1.1":                   true,
-		"POST /oauth/./token HTTP/1.1":                      true,
-		"POST /oauth/token/x/%2e%2E HTTP/1.1":               true,
-		"POST /oauth/x/..;/token HTTP/1.1":                  true,
-		"POST " + strings.Repeat("/", 494) + "oauth/token ": true,
+		"POST /oauth/token HTTP/1.1":                             true,
+		"post /OAuth/TOKEN HTTP/1.0":                             true,
+		"POST /oauth/token?grant_type=x":                         true,
+		"POST /oauth/token#x":                                    true,
+		"POST //oauth///token// HTTP/1.1":                        true,
+		"POST /oauth/%74oken HTTP/1.1":                           true,
+		"POST /%4Fauth%2f%54%4fken HTTP/1.1":                     true,
+		"POST /oauth;a=b/;/token;jsessionid=1 HTTP/1.1":          true,
+		`POST \oauth\token HTTP/1.1`:                             true,
+		"POST http://edge:8080/oauth/token HTTP/1.1":             true,
+		"\r\nPOST \t /oauth/token\tHTTP/1.1":                     true,
+		"POST /x/../oauth/token HTTP/1.1":                        true,
+		"POST /x-y/%2e%2e/oauth/token HTTP/1.1":                  true,
+		"POST /oauth/tokens/../token HTTP/1.1":                   true,
+		"POST /" + strings.Repeat("x", 200) + "/../oauth/token ": true,
+		"POST /oauth/./token HTTP/1.1":                           true,
+		"POST /oauth/token/x/%2e%2E HTTP/1.1":                    true,
+		"POST /oauth/x/..;/token HTTP/1.1":                       true,
+		"POST " + strings.Repeat("/", 494) + "oauth/token ":      true,
 
 		"GET /oauth/token HTTP/1.1":           false,
 		"POSTS /oauth/token HTTP/1.1":         false,
@@ -73,6 +76,7 @@ func TestRoutesAgreeWithTheAgent(t *testing.T) {
 		{"POST /a/*", "PUT /"},
 		{"POST /*"},
 		{"/a%20b/{x}"},
+		{"MKCALENDAR /a/a", "POST /A/b.c", "/bc/x"},
 	} {
 		config.TokenRoutes = patterns(routes...)
 		check(t, r.configure(config))
@@ -82,9 +86,9 @@ func TestRoutesAgreeWithTheAgent(t *testing.T) {
 		}
 		matched := 0
 		for range 1500 {
-			method, target := pick("POST", "POST", "GET", "HEAD", "PUT"), pick("", "", "", "http://edge")+"/"
+			method, target := pick("POST", "POST", "GET", "HEAD", "PUT", "MKCALENDAR", "MKCALENDARS"), pick("", "", "", "http://edge")+"/"
 			for range random.IntN(4) {
-				target += pick("a", "a", "A", "%61", "bc", "bc", "B%43", "x", "a%20b", "") + pick("", "", "", ";p") + pick("/", "/", "/", "//", "")
+				target += pick("a", "a", "A", "%61", "bc", "bc", "B%43", "x", "a%20b", "b.c", "ab", "") + pick("", "", "", ";p") + pick("/", "/", "/", "//", "")
 			}
 			target += pick("", "", "?a/bc")
 			_, want := agent.Match(method, target)
