@@ -95,10 +95,10 @@ func Run(ctx context.Context, rules *policy.Policy, options Options) (err error)
 func checkRun(rules *policy.Policy) error {
 	run := &rules.Run
 	switch {
-	case run.Listen+run.CheckListen+run.EnvoyListen+run.WebhookListen == "" && len(run.Interface) == 0:
-		return errors.New("nothing to do: give --listen and --upstream, --check-listen, --envoy-listen, --webhook-listen or --interface")
 	case run.Upstream != "" && run.Listen == "":
 		return errors.New("--upstream needs --listen, the address on which clients reach weir")
+	case run.Listen+run.CheckListen+run.EnvoyListen+run.WebhookListen == "" && len(run.Interface) == 0:
+		return errors.New("nothing to do: give --listen and --upstream, --check-listen, --envoy-listen, --webhook-listen or --interface")
 	case (run.TLSCert == "") != (run.TLSKey == ""):
 		return errors.New("TLS needs both --tls-cert and --tls-key")
 	}

@@ -80,20 +80,25 @@ func openUnix(path string) (net.Listener, error) {
 }
 
 // DropStalled has the kernel end a TCP connection whose peer takes none of what was sent for stall.
-func DropStalled(listener net.Listener, stall time.Duration) error {
-	tcp, isTCP := listener.(*net.TCPListener)
-	if !isTCP {
-		return nil
+func DropStalled(listener net.Listener, stall func() time.Duration) net.Listener {
+	return stallDropper{listener, stall}
+}
+
+type stallDropper struct {
+	net.Listener
+	stall func() time.Duration
+}
+
+// Accept sets the option on each connection: one that was queued before weir started has inherited nothing.
+func (s stallDropper) Accept() (net.Conn, error) {
+	conn, err := s.Listener.Accept()
+	if tcp, isTCP := conn.(*net.TCPConn); isTCP {
+		raw, _ := tcp.SyscallConn() // these calls fail only on a connection that has ended
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(s.stall().Milliseconds()))
+		})
 	}
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var refused error
-	err = raw.Control(func(fd uintptr) {
-		refused = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(stall.Milliseconds()))
-	})
-	return errors.Join(err, refused)
+	return conn, err
 }
 
 // Peer returns the address at the other end of a connection. The peer of a Unix socket is on this host, and counts

@@ -34,6 +34,8 @@ type requestBody struct {
 	held     int64
 	unsent   []byte
 	ended    atomic.Bool
+	// The server fills the one when the body ends. Only the names that the other already has go on to the upstream.
+	gotTrailer, sentTrailer http.Header
 
 	// The transport may go on reading after the handler has returned, when the response must not be touched.
 	mu       sync.Mutex
@@ -63,6 +65,9 @@ func (b *requestBody) setDeadline(deadline time.Time) {
 func (b *requestBody) readSource(into []byte) (int, error) {
 	n, err := b.source.Read(into)
 	if errors.Is(err, io.EOF) {
+		for name := range b.sentTrailer {
+			b.sentTrailer[name] = b.gotTrailer[name]
+		}
 		b.ended.Store(true)
 		b.setDeadline(time.Time{})
 	} else if err != nil {

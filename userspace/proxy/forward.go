@@ -50,20 +50,15 @@ func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	in, out, rules := pr.In, pr.Out, x.ruling.Rules.Policy
 	aim(out.URL, x.to, in.Host, x.request.Target)
 	if x.body != nil && out.Body != nil {
-		out.Body = x.body
+		out.Body, x.body.gotTrailer, x.body.sentTrailer = x.body, in.Trailer, out.Trailer
 	}
-	// The server fills this very map when the body ends, so a copy would stay empty.
-	out.Trailer = in.Trailer
 
 	isTrusted := rules.TrustedProxies.Contains(x.conn.sender)
-	for name := range out.Header {
-		if x.isForged(name, rules, isTrusted) {
-			delete(out.Header, name)
-		}
-	}
-	for name := range out.Trailer {
-		if x.isForged(name, rules, isTrusted) {
-			out.Trailer = nil
+	for _, fields := range [...]http.Header{out.Header, out.Trailer} {
+		for name := range fields {
+			if x.isForged(name, rules, isTrusted) {
+				delete(fields, name)
+			}
 		}
 	}
 	x.tellOrigin(in, out, isTrusted)

@@ -91,14 +91,11 @@ func connectionOf(r *http.Request) *connection {
 func (s *Server) Serve(listener net.Listener) error {
 	defer close(s.stopped)
 	p := s.proxy
-	if err := listen.DropStalled(listener, p.gate.Rules().Policy.Server.StallTimeout.Std()); err != nil {
-		return err
-	}
 	s.mu.Lock()
 	s.listener = listener
 	s.mu.Unlock()
 	listener = &listen.Bounded{
-		Listener: listener,
+		Listener: listen.DropStalled(listener, func() time.Duration { return p.gate.Rules().Policy.Server.StallTimeout.Std() }),
 		Bounds: func(peer netip.Addr) (int64, int64) {
 			rules := p.gate.Rules().Policy
 			return rules.Server.MaxConnections, addressBound(rules, peer)

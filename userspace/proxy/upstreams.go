@@ -17,6 +17,10 @@ import (
 	"weir/userspace/route"
 )
 
+// idleUpstream is under the 5 s after which many servers close an idle connection: a POST that crosses their close
+// cannot be sent again.
+const idleUpstream = 4 * time.Second
+
 // Upstreams are the servers behind the proxy, in the order in which they are tried.
 type Upstreams struct {
 	all   []*upstream
@@ -104,7 +108,7 @@ func newUpstream(wanted settings, secure *tls.Config) (*upstream, error) {
 	to := &upstream{settings: wanted, scheme: "http", host: target.Host, transport: &http.Transport{
 		DialContext: dialer.DialContext, TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
 		TLSHandshakeTimeout: wanted.connect, ResponseHeaderTimeout: wanted.respond, ExpectContinueTimeout: time.Second,
-		MaxIdleConnsPerHost: 1024, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 20,
+		MaxIdleConnsPerHost: 1024, IdleConnTimeout: idleUpstream, MaxResponseHeaderBytes: 1 << 20,
 		DisableCompression: true, // it would add Accept-Encoding, and unpack the reply
 	}}
 	to.transport.Protocols.SetHTTP1(target.Scheme != "h2c")
