@@ -58,6 +58,13 @@ func NewBook(from store.Store, now func() clock.Instant) *Book {
 	return book
 }
 
+// Fixed returns a book of the given orders, with no store behind it: it is only to be read.
+func Fixed(all []Order) *Book {
+	book := new(Book)
+	book.current.Store(newSet(all))
+	return book
+}
+
 // Current returns the orders as of the last Refresh.
 func (b *Book) Current() *Set { return b.current.Load() }
 
