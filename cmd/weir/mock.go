@@ -18,8 +18,6 @@ import (
 	"weir/userspace/sample"
 )
 
-func sampleCommands() []*cobra.Command { return []*cobra.Command{mockCommand()} }
-
 const mockControls = `Control calls:
   POST /_mock/reset
   POST /_mock/clock    {"advance": "10m"}, {"to": "2031-01-01T00:00:00Z"} or {"frozen": true}

@@ -135,6 +135,9 @@ func (h *Host) Sysctl(name, value string) error {
 	})
 }
 
+// Path names the host for `nsenter --net=PATH`, for as long as this process holds it.
+func (h *Host) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), int(h.namespace)) }
+
 // Publish names the host for `ip netns exec NAME` until the lab is closed. It refuses a name that is taken.
 func (h *Host) Publish(name string) error {
 	path := filepath.Join("/run/netns", name)
