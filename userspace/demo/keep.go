@@ -10,12 +10,17 @@ import (
 	"strings"
 	"sync"
 
+	"weir/userspace/admin"
 	"weir/userspace/lab"
 )
 
 // keep holds the lab up, with traffic, until ctx ends.
 func (d *demo) keep(ctx context.Context) error {
-	admin, err := d.reachAdmin(ctx)
+	reachable, err := d.reachAdmin(ctx)
+	if err != nil {
+		return err
+	}
+	dashboard, err := admin.DashboardLink(ctx, d.main.stateDir)
 	if err != nil {
 		return err
 	}
@@ -32,7 +37,11 @@ func (d *demo) keep(ctx context.Context) error {
 		v := d.newVisitor(ctx, d.main.url)
 		traffic.Go(func() { d.offend(ctx, v, tokenRoute) })
 	}
-	d.invite(admin, tokenRoute, routes[0])
+	d.heading("The lab stays up", "A few clients keep calling. Edit the policy and the agent reloads it.")
+	d.say("%sDashboard  %s", indent, strings.Replace(dashboard.URL, d.main.admin, reachable, 1))
+	d.say("%sMetrics    http://%s/metrics", indent, reachable)
+	d.say("%sPolicy     %s", indent, d.main.config)
+	d.suggest(tokenRoute, routes[0])
 	for {
 		select {
 		case <-ctx.Done():
@@ -90,11 +99,7 @@ func quoted(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-func (d *demo) invite(admin, tokenRoute, callRoute string) {
-	d.heading("The lab stays up", "A few clients keep calling. Edit the policy and the agent reloads it.")
-	d.say("%sDashboard  http://%s/", indent, admin)
-	d.say("%sMetrics    http://%s/metrics", indent, admin)
-	d.say("%sPolicy     %s", indent, d.main.config)
+func (d *demo) suggest(tokenRoute, callRoute string) {
 	d.say("\n%sTry these in another terminal:", indent)
 
 	step := func(comment string, commands ...string) {
@@ -103,13 +108,13 @@ func (d *demo) invite(admin, tokenRoute, callRoute string) {
 			d.say("%s%s", indent, command)
 		}
 	}
-	sudo, curl := "", "curl"
+	sudo, curl, reader := "", "curl", loopback
 	if os.Getenv("SUDO_USER") != "" && os.Geteuid() == 0 {
 		sudo = "sudo "
 	}
 	if d.site.hasXDP() {
-		curl = "lab curl"
-		step(fmt.Sprintf("run a command on the client host, as %s", lab.Client4(0)),
+		reader, curl = lab.Client4(0), "lab curl"
+		step(fmt.Sprintf("run a command on the client host, as %s", reader),
 			fmt.Sprintf(`lab() { %snsenter --net=%s "$@"; }`, sudo, d.site.pair.Client.Path()))
 	}
 	request := func(route string) string {
@@ -128,5 +133,8 @@ func (d *demo) invite(admin, tokenRoute, callRoute string) {
 		step("earn a penalty",
 			fmt.Sprintf(`for i in $(seq %d); do %s -d client_id=me -m 2 -o /dev/null -w '%%{http_code} '; done; echo`, most+2, request(tokenRoute)))
 	}
+	step("ask the agent, and lift a penalty",
+		fmt.Sprintf(`edge() { %s%s "$@" --state-dir %s; }`, sudo, quoted(d.Program), quoted(d.main.stateDir)),
+		"edge status", "edge usage", "edge penalties", "edge pardon "+reader.String())
 	d.say("\n%sCtrl-C here removes the lab.", indent)
 }
