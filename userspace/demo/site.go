@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -143,9 +144,11 @@ func (s *site) knock(ctx context.Context, source netip.Addr, target netip.AddrPo
 			if err != nil {
 				return err
 			}
-			if err = syscall.Bind(socket, &syscall.SockaddrInet4{Addr: source.As4()}); err == nil {
-				err = syscall.Connect(socket, &syscall.SockaddrInet4{Addr: target.Addr().As4(), Port: int(target.Port())})
-			}
+			err = cmp.Or(
+				// One that gets through is reset, or its port would be taken for a minute and the host would run out.
+				syscall.SetsockoptLinger(socket, syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1}),
+				syscall.Bind(socket, &syscall.SockaddrInet4{Addr: source.As4()}),
+				syscall.Connect(socket, &syscall.SockaddrInet4{Addr: target.Addr().As4(), Port: int(target.Port())}))
 			syscall.Close(socket)
 			if err != nil && !errors.Is(err, syscall.EINPROGRESS) {
 				return fmt.Errorf("connecting to %s: %w", target, err)

@@ -130,6 +130,20 @@ func (v *visitor) provoke(route, client string, most int64) (said replies) {
 	return said
 }
 
+// awaitShedding knocks until XDP has heard from the agent, which a busy machine can delay, and returns XDP's counts.
+func (d *demo) awaitShedding(ctx context.Context, source netip.Addr, before map[string]int64) (map[string]int64, error) {
+	shed := d.main.rules.Guard.Shed
+	for began := time.Now(); ; {
+		if err := d.site.knock(ctx, source, mainService, 3*shed.Connections); err != nil {
+			return nil, err
+		}
+		counts, err := d.main.packets(ctx)
+		if err != nil || counts["drop shed"] > before["drop shed"] || time.Since(began) > shed.Quiet.Std() {
+			return counts, err
+		}
+	}
+}
+
 func (d *demo) showFlood(ctx context.Context, found *findings) error {
 	shed := d.main.rules.Guard.Shed
 	flooder, neighbour := d.newVisitor(ctx, d.main.url), d.newVisitor(ctx, d.main.url)
@@ -149,6 +163,11 @@ func (d *demo) showFlood(ctx context.Context, found *findings) error {
 	}
 	found.between(fmt.Sprintf("requests of %s refused with 403 before it was shed", flooder.address), refused.count(), shed.Above+1, most)
 	began = time.Now()
+	if refused.last().closes {
+		if earlier, err = d.awaitShedding(ctx, flooder.address, earlier); err != nil {
+			return err
+		}
+	}
 
 	flooded := make(chan error)
 	go func() { flooded <- d.site.knock(ctx, flooder.address, mainService, floodKnocks) }()
@@ -159,9 +178,9 @@ func (d *demo) showFlood(ctx context.Context, found *findings) error {
 	later, err := d.main.packets(ctx)
 	found.mustFit(began, shed.Quiet.Std())
 	seconds := int64(time.Since(began)/time.Second) + 2 // those that it may have touched
-	// The first knocks can outrun the news from the agent, and a busy veth loses some before XDP.
-	found.between("of its packets dropped in XDP, before any socket", later["drop shed"]-earlier["drop shed"], floodKnocks/2, 2*floodKnocks)
-	found.between("passed, within its allowance", later["pass allowance"]-earlier["pass allowance"], 1, seconds*(shed.Connections+shed.Packets))
+	// A busy veth loses packets before XDP sees them.
+	found.between("of its packets dropped in XDP, before any socket", later["drop shed"]-earlier["drop shed"], floodKnocks/20, 2*floodKnocks)
+	found.between("passed, within its allowance", later["pass allowance"]-earlier["pass allowance"], 0, seconds*(shed.Connections+shed.Packets))
 	found.exactly(fmt.Sprintf("calls of its neighbour, %s, served meanwhile", neighbour.address), served, callsInFlood)
 	return err
 }

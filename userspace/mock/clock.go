@@ -48,7 +48,9 @@ func (s *simulated) freeze(frozen bool) {
 	case frozen && s.frozenAt == nil:
 		s.frozenAt = &at
 	case !frozen && s.frozenAt != nil:
-		s.ahead, s.frozenAt = s.ahead.Add(s.frozenAt.Steady-at.Steady), nil
+		s.ahead.Steady -= at.Steady - s.frozenAt.Steady
+		s.ahead.Wall -= at.Wall - s.frozenAt.Wall
+		s.frozenAt = nil
 	}
 }
 

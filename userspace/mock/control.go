@@ -79,7 +79,7 @@ func readJSON(body io.Reader, into any) error {
 	decoder.DisallowUnknownFields()
 	err = decoder.Decode(into)
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mistyped.Field != "" {
-		return fmt.Errorf("%s cannot be this %s", mistyped.Field, mistyped.Value)
+		return fmt.Errorf("%s cannot be this %s", strings.ToLower(mistyped.Field), mistyped.Value)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return fmt.Errorf("the body must be a JSON object of this call's members: %s", strings.TrimPrefix(err.Error(), "json: "))

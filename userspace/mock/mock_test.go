@@ -167,7 +167,7 @@ func TestAThawedClockGoesOnFromWhereItStood(t *testing.T) {
 	thawed := time.Now()
 	r.control("clock", `{"frozen": false}`)
 	time.Sleep(5 * time.Millisecond)
-	if ran := gjson.Get(r.state(), "now").Time().Sub(stood); ran < 4*time.Millisecond || ran > time.Since(thawed)+25*time.Millisecond {
+	if ran := gjson.Get(r.state(), "now").Time().Sub(stood); ran < 4*time.Millisecond || ran > time.Since(thawed)+time.Millisecond {
 		t.Errorf("it ran %v in %v", ran, time.Since(thawed))
 	}
 }

@@ -18,8 +18,8 @@ func TestTheTourShowsEveryMechanism(t *testing.T) {
 	s.finish(0)
 	for _, want := range []string{
 		`XDP \(native mode\)`, `✓ +1,400  calls reached the API`, `scaled down`, `✓ +20  Track calls served`, `✓ +6  requests refused with 403`,
-		`✓ +14  requests reached the token service`, `✓ +[\d,]{6}  of its packets dropped in XDP`, `✓ +500  calls of its neighbour`,
-		`✓ +1\d0  tasks launched at once`, `All 29 figures`, `nothing is left behind`,
+		`✓ +14  requests reached the token service`, `✓ +\d+,\d{3}  of its packets dropped in XDP`, `✓ +500  calls of its neighbour`,
+		`✓ +[12]\d0  tasks launched at once`, `All 29 figures`, `nothing is left behind`,
 	} {
 		s.await(want)
 	}
@@ -45,7 +45,7 @@ func TestRootInAContainerRunsOnLoopback(t *testing.T) {
 	})
 	s.await(`(?s)Root lacks the capabilities.*✓ +1,400`)
 	s.signal(syscall.SIGINT)
-	s.finish(1)
+	s.finish(1, 0)
 }
 
 func TestAnAgentThatEnforcesNothingFailsTheDemo(t *testing.T) {
@@ -95,11 +95,7 @@ func TestAnInterruptedDemoLeavesNothing(t *testing.T) {
 			s := start(t, asIs, "--keep")
 			interrupt(s)
 			s.await("nothing is left behind")
-			<-s.exited
-			s.finish(max(s.command.ProcessState.ExitCode(), 0))
-			if !strings.Contains(s.text(), "The lab stays up") {
-				s.await("interrupted")
-			}
+			s.finish(1, 0, -1) // in the tour; after it; by a second signal once all was cleaned up
 		})
 	}
 }

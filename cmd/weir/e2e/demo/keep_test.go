@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -35,6 +36,9 @@ func TestKeepLeavesTheLabUpWithTraffic(t *testing.T) {
 	s := start(t, asIs, "--keep")
 	s.await(`(?s)All 29 figures.*nsenter --net=.*earn a penalty`)
 	s.awaitGrowth(`weir_requests_total\{capability="rates",limit="",verdict="allow"`)
+	if page := weirtest.Do(t, http.DefaultClient, http.MethodGet, s.await(`Dashboard +(\S+#session=\S+)\n`), ""); !strings.Contains(page.Body, "<title>") {
+		t.Errorf("the dashboard's address gives %d %s", page.Status, page.Body)
+	}
 	s.signal(syscall.SIGINT)
 	s.finish(0)
 }

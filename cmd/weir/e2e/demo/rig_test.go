@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -135,15 +136,15 @@ func (s *session) agents() (count int) {
 }
 
 // finish waits for the exit, and checks that nothing is left.
-func (s *session) finish(wantCode int) {
+func (s *session) finish(wantCodes ...int) {
 	s.t.Helper()
 	select {
 	case <-s.exited:
 	case <-time.After(longestTour):
 		s.t.Fatal("the demo did not end")
 	}
-	if code := s.command.ProcessState.ExitCode(); code != wantCode {
-		s.t.Errorf("it ended with %v, want exit status %d", s.command.ProcessState, wantCode)
+	if code := s.command.ProcessState.ExitCode(); !slices.Contains(wantCodes, code) {
+		s.t.Errorf("it ended with %v, want an exit status of %v", s.command.ProcessState, wantCodes)
 	}
 	if files, err := os.ReadDir(s.temp); len(files) > 0 || err != nil {
 		s.t.Errorf("files are left: %v, %v", files, err)
