@@ -91,13 +91,13 @@ func (p peaks) limits(rules *policy.Policy, top int) []Limit {
 func shapeOf(terms limit.Terms) string {
 	switch terms.Shape {
 	case limit.Daily:
-		return "quota per day"
+		return "a quota per day"
 	case limit.Monthly:
-		return "quota per month"
+		return "a quota per month"
 	case limit.Window:
-		return "window of " + span(terms.Per)
+		return "a window of " + span(terms.Per)
 	}
-	return "bucket that refills at " + policy.Rate(terms.Refill).String()
+	return "a bucket that refills at " + policy.Rate(terms.Refill).String()
 }
 
 // span words a length in the largest unit that divides it.

@@ -122,7 +122,7 @@ type Limit struct {
 // Peak is the most that one counter reached in any one period or window.
 type Peak struct {
 	Who
-	// Asked counts refused requests too: it is the least max under which the limit would have refused none.
+	// Asked counts refused requests too: it is the least max that admits them all.
 	Asked int64     `json:"asked"`
 	Used  int64     `json:"used"`
 	Max   *int64    `json:"max"` // null if unlimited

@@ -61,39 +61,37 @@ func (r *Report) writePolicy(out io.Writer, policy *Policy) {
 	for _, cause := range policy.Causes {
 		rows = append(rows, []string{cause.String(), console.Count(cause.Requests), percent(cause.Requests, r.Requests)})
 	}
-	writeTable(out, "", []string{"CAUSE", "REQUESTS", "OF ALL"}, rows)
+	writeTable(out, "", []string{"CAUSE", "REQUESTS", "OF ALL"}, rows, 0)
 	r.writeRefusals(out, "Who would have been refused", policy.Refusals)
 
-	rows = nil
 	for _, of := range policy.Limits {
+		rows = nil
 		for _, peak := range of.Peaks.Rows {
-			rows = append(rows, []string{of.Name, peak.String(), console.Count(peak.Asked), console.Count(peak.Used), peak.MaxText(), peak.Share(), when(peak.At)})
+			rows = append(rows, []string{short(peak.Who), peak.Share(), console.Count(peak.Asked), console.Count(peak.Used), peak.MaxText(), when(peak.At)})
 		}
-		rows = appendMore(rows, of.Peaks.More, 1)
+		writeTable(out, "Peaks against "+of.Name+", "+of.Shape, []string{"WHO", "OF MAX", "ASKED", "USED", "MAX", "AT"}, rows, of.Peaks.More)
 	}
-	writeTable(out, "Peaks (ASKED includes refused requests: with that max, the limit would have refused none)",
-		[]string{"LIMIT", "WHO", "ASKED", "USED", "MAX", "OF MAX", "AT"}, rows)
 }
 
 func (r *Report) writeRefusals(out io.Writer, title string, refusals List[Refusal]) {
 	var rows [][]string
 	for _, row := range refusals.Rows {
-		rows = append(rows, []string{row.Who.String(), row.Cause.String(), console.Count(row.Requests), when(row.First), when(row.Last), r.Place(row)})
+		rows = append(rows, []string{short(row.Who), row.Cause.String(), console.Count(row.Requests), when(row.First), when(row.Last), r.Place(row)})
 	}
-	writeTable(out, title, []string{"WHO", "CAUSE", "REQUESTS", "FIRST", "LAST", "FIRST ON LINE"}, appendMore(rows, refusals.More, 0))
+	writeTable(out, title, []string{"WHO", "CAUSE", "REQUESTS", "FIRST", "LAST", "FIRST ON LINE"}, rows, refusals.More)
 }
 
-func appendMore(rows [][]string, more, column int) [][]string {
-	if more == 0 {
-		return rows
+// short keeps one long name from widening a whole table.
+func short(who Who) string {
+	const half = 40
+	name := []rune(who.String())
+	if len(name) > 2*half+1 {
+		return string(name[:half]) + "…" + string(name[len(name)-half:])
 	}
-	row := make([]string, len(rows[0]))
-	copy(row, rows[len(rows)-1][:column])
-	row[column] = "(" + console.Count(more) + " more: see --top)"
-	return append(rows, row)
+	return string(name)
 }
 
-func writeTable(out io.Writer, title string, headings []string, rows [][]string) {
+func writeTable(out io.Writer, title string, headings []string, rows [][]string, more int) {
 	if len(rows) == 0 {
 		return
 	}
@@ -101,6 +99,9 @@ func writeTable(out io.Writer, title string, headings []string, rows [][]string)
 		fmt.Fprintln(out, title)
 	}
 	_ = console.Table(out, headings, rows) // WriteText's Flush reports it
+	if more > 0 {
+		fmt.Fprintf(out, "and %s more; --top 0 shows all\n", console.Count(more))
+	}
 }
 
 // Place says where a row's first refusal is.
