@@ -70,6 +70,34 @@ func TestPenalisedAddressIsDroppedOnRequest(t *testing.T) {
 	expect(t, "penalties", e.agent.Metric("weir_xdp_table_entries", `table="penalties"`), 1)
 }
 
+func TestOperatorsCommandsReachXDP(t *testing.T) {
+	t.Parallel()
+	e := newEdge(t, counting)
+	e.start()
+	operate := func(args ...string) string { return weirtest.Output(t, append(args, "--state-dir", e.stateDir)...) }
+	c := e.from(lab.Client4(0))
+	c.spend(httpPort, burst)
+	expect(t, "the fifteenth", c.token(httpPort), reset)
+	e.agent.AwaitLog("penalty", 1)
+	expectOutcome(t, operate("penalties"), true, c.addr.String(), "burst")
+	operate("pardon", c.addr.String())
+	e.awaitPenaltiesInXDP(0)
+	c.spend(httpPort, burst)
+
+	awaitVerdict := func(action, reason string) {
+		before := e.packets(action, reason)
+		weirtest.Eventually(t, "XDP counts "+reason, func() bool {
+			e.from(lab.Client6(1)).sendSegments(1, httpPort, true, "")
+			return e.packets(action, reason) > before
+		})
+	}
+	operate("block", "2001:db8::/32")
+	awaitVerdict("drop", "blocked")
+	operate("unblock", "2001:db8::/32")
+	awaitVerdict("pass", "clear")
+	e.from(lab.Client6(1)).spend(httpPort, 1)
+}
+
 func TestLoadBalancerIsNeverTouched(t *testing.T) {
 	t.Parallel()
 	e := newEdge(t, counting+"  on_penalty: drop\n  syn_ceiling: 1\naddresses: {trusted_proxies: [198.51.100.10]}\n")
