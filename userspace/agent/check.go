@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"weir/userspace/fleet"
 	"weir/userspace/identity"
 	"weir/userspace/listen"
 	"weir/userspace/policy"
@@ -22,6 +23,11 @@ func CheckFiles(rules *policy.Policy) error {
 	}
 	verifier.Release(nil)
 	run := &rules.Run
+	if run.Store != "" {
+		if _, err := fleet.ParseTarget(run.Store); err != nil {
+			return err
+		}
+	}
 	if run.TLSCert != "" || run.TLSKey != "" {
 		if _, err := listen.LoadCertificate(string(run.TLSCert), string(run.TLSKey)); err != nil {
 			return err

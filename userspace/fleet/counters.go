@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"encoding/binary"
-	"fmt"
 	"iter"
 
 	"github.com/valkey-io/valkey-go"
@@ -64,68 +63,6 @@ func decodeCounter(stored string, now clock.Instant) (counter limit.Counter) {
 func (s *Store) remember(key limit.Key, counter limit.Counter) {
 	if counter.Shape() != 0 {
 		_ = s.mirror.SetCounter(key, counter)
-	}
-}
-
-// Counters implements store.Store. It scans the store's keys.
-func (s *Store) Counters(_ clock.Instant, org *limit.Name, yield func(limit.Key, limit.Counter) bool) error {
-	l := s.online()
-	if l == nil {
-		return s.outage()
-	}
-	pattern := string(s.keys) + "{???}" + counterKind + "*"
-	if org != nil {
-		pattern = s.keys.key(partOf(org.Text), counterKind, "*")
-	}
-	seen := map[string]bool{} // SCAN may give a key twice
-	for names, err := range s.scan(l, pattern) {
-		var keys []limit.Key
-		var reads []valkey.Completed
-		for _, name := range names {
-			if key, ok := s.keys.counterNamed(name); ok && !seen[name] && (org == nil || key.By&limit.ByOrg != 0 && key.Org == *org) {
-				seen[name], keys, reads = true, append(keys, key), append(reads, l.client.B().Get().Key(name).Build())
-			}
-		}
-		var results []valkey.ValkeyResult
-		if err == nil && len(reads) > 0 {
-			results, err = l.send(s.unhurried(), reads...)
-		}
-		if err != nil {
-			return fmt.Errorf("reading usage from %s: %w", s, err)
-		}
-		now := s.clocks.align(s.clocks.now())
-		for i, result := range results {
-			stored, err := result.ToString()
-			if err != nil && !valkey.IsValkeyNil(err) {
-				return fmt.Errorf("reading usage from %s: %w", s, err)
-			}
-			if counter := decodeCounter(stored, now); counter.Shape() != 0 && !yield(keys[i], counter) {
-				return nil
-			}
-		}
-	}
-	return nil
-}
-
-// scan yields the keys that match, some at a time, from every primary.
-func (s *Store) scan(l *link, pattern string) iter.Seq2[[]string, error] {
-	return func(yield func([]string, error) bool) {
-		shards, err := l.shards(s.unhurried(), s.keys)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for _, shard := range shards {
-			for entry, first := (valkey.ScanEntry{}), true; first || entry.Cursor != 0; first = false {
-				result, err := l.do(s.unhurried(), l.client.B().Scan().Cursor(entry.Cursor).Match(pattern).Count(4*page).Build().SetSlot(shard))
-				if err == nil {
-					entry, err = result.AsScanEntry()
-				}
-				if !yield(entry.Elements, err) || err != nil {
-					return
-				}
-			}
-		}
 	}
 }
 

@@ -101,7 +101,7 @@ func Join(options Options) (*Store, error) {
 // Close takes the node out of the fleet's count, and ends its work. The mirror stays open.
 func (s *Store) Close() error {
 	if l := s.online(); l != nil {
-		_, _ = s.attend(l, time.Now().Add(min(s.deadline(), time.Second)), 0) // otherwise its place lapses
+		_, _ = s.attend(l, time.Now().Add(min(s.deadline(), time.Second)), nodesRoll, s.node, 0) // otherwise its place lapses
 	}
 	s.stop()
 	s.tasks.Wait()

@@ -24,6 +24,9 @@ const (
 	historyKind = "history:"
 	tokenKind   = "token:"
 	clientKind  = "client:"
+
+	nodesRoll   = "nodes"
+	readersRoll = "readers"
 )
 
 type part uint16

@@ -186,13 +186,14 @@ func (s *Store) identify(l *link, shards []string) (uint64, error) {
 	return xxhash.Sum64String(names.String()) | 1, err
 }
 
-func (s *Store) attend(l *link, deadline time.Time, span time.Duration) (reply, error) {
-	return l.run(deadline, boxScript.with(s.keys.box("nodes", "senders"), "attend", s.node, digits(clock.Span(span))))
+// attend counts id as present in a roll for span. The reply has the number of all present.
+func (s *Store) attend(l *link, deadline time.Time, roll, id string, span time.Duration) (reply, error) {
+	return l.run(deadline, boxScript.with(s.keys.box(roll, "senders"), "attend", id, digits(clock.Span(span))))
 }
 
 // countNodes believes a lower count only once the others have had time to return too.
 func (s *Store) countNodes(l *link, began time.Time) error {
-	answer, err := s.attend(l, s.unhurried(), attendance)
+	answer, err := s.attend(l, s.unhurried(), nodesRoll, s.node, attendance)
 	if err == nil {
 		s.ledger.amend(func(standing *standing) {
 			if nodes := answer.number(0); nodes > standing.nodes || time.Since(began) > attendance {

@@ -2,11 +2,12 @@ package fleet
 
 import (
 	"context"
-	"hash/maphash"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"weir/userspace/clock"
 	"weir/userspace/limit"
@@ -56,10 +57,9 @@ type refusals [1 << 14]atomic.Int64
 // wait, which the refusal should name.
 const trustRefusal = clock.Second
 
-var refusalSeed = maphash.MakeSeed()
-
 func (r *refusals) of(subject *limit.Subject) *atomic.Int64 {
-	return &r[maphash.Comparable(refusalSeed, *subject)%uint64(len(r))]
+	hash := xxhash.Sum64String(subject.Org.Text)*31 + xxhash.Sum64String(subject.Project.Text)
+	return &r[hash%uint64(len(r))]
 }
 
 func (r *refusals) note(now clock.Micros, subject *limit.Subject) {

@@ -69,7 +69,7 @@ func Inspect(ctx context.Context, target *Target, rules *policy.Policy) (Survey,
 	const patience = 30 * time.Second
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errNoAnswer)
 	defer cancel()
-	s := &Store{keys: newKeyspace(target.prefix), node: "inspector", clocks: clocks{now: clock.NewLive(0).Now}}
+	s := &Store{keys: newKeyspace(target.prefix), clocks: clocks{now: clock.NewLive(0).Now}}
 	s.clocks.offset.Store(unknownOffset)
 	s.policy.Store(rules)
 	l, err := dial(ctx, target, &s.clocks, 10*time.Second)
@@ -85,7 +85,7 @@ func Inspect(ctx context.Context, target *Target, rules *policy.Policy) (Survey,
 		return Survey{}, err
 	}
 	_, deaf := s.subscribe(l)
-	answer, err := s.attend(l, deadline, 0)
+	answer, err := s.attend(l, deadline, nodesRoll, "inspector", 0)
 	if err = cmp.Or(deaf, err); err != nil {
 		return Survey{}, err
 	}

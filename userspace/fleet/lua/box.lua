@@ -160,11 +160,11 @@ function ops.changes(after, most)
   return {now, ids, #ids > 0 and call('HMGET', RECORDS, unpack(ids)) or {}}
 end
 
--- Counts the node as present for a span, clears away some of what has ended, and returns the number of nodes.
-function ops.attend(node, span)
-  local nodes, senders = KEYS[5], KEYS[6]
-  call('ZADD', nodes, digits(now + span), node)
-  call('ZREMRANGEBYSCORE', nodes, '-inf', digits(now))
+-- Counts id as present in a roll for a span, clears away some of what has ended, and returns how many are present.
+function ops.attend(id, span)
+  local roll, senders = KEYS[5], KEYS[6]
+  call('ZADD', roll, digits(now + span), id)
+  call('ZREMRANGEBYSCORE', roll, '-inf', digits(now))
   local idle = min(call('ZCOUNT', senders, '-inf', digits(now)), 20000)
   if idle > 0 then
     call('ZREMRANGEBYRANK', senders, '0', digits(idle - 1))
@@ -173,7 +173,7 @@ function ops.attend(node, span)
   if #ended > 0 then
     drop(unpack(ended))
   end
-  return {now, call('ZCARD', nodes)}
+  return {now, call('ZCARD', roll)}
 end
 
 return ops[ARGV[3]](unpack(ARGV, 4))

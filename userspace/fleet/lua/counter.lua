@@ -40,17 +40,22 @@ local function decode(bytes, origin)
   return {form, elapsed < per and amount or 0, origin + since, per, tokens}
 end
 
-local function save(key, c)
+-- Writing in place is cheaper, and is for a counter whose end has not moved.
+local function save(key, c, inPlace)
   local shape = c[FORM] % 256
-  local bytes, keep
+  local bytes
   if shape <= MONTHLY then
     bytes = pack(QUOTA_LAYOUT, c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8], c[9], c[10], c[11])
-    keep = shape == DAILY and THREE_DAYS or MONTH_AND_TWO_DAYS
   else
     bytes = pack(TIMED_LAYOUT, c[FORM], c[AMOUNT], c[SINCE], c[PER], c[TOKENS])
-    keep = lifetime(shape == WINDOW and c[SINCE] + c[PER] - now or c[AMOUNT] / c[TOKENS])
   end
-  call('PSETEX', key, keep, bytes)
+  if inPlace then
+    call('SETRANGE', key, '0', bytes)
+  elseif shape <= MONTHLY then
+    call('PSETEX', key, shape == DAILY and THREE_DAYS or MONTH_AND_TWO_DAYS, bytes)
+  else
+    call('PSETEX', key, lifetime(shape == WINDOW and c[SINCE] + c[PER] - now or c[AMOUNT] / c[TOKENS]), bytes)
+  end
   return bytes
 end
 
@@ -102,8 +107,12 @@ local function used(c, shape)
   return c[AMOUNT]
 end
 
+-- Returns true if the counter's end stays as it was.
 local function take(c, shape, cost)
-  if shape <= MONTHLY then
+  if shape <= MONTHLY and c[FIRST_DAY + 1] == today and c[FIRST_MONTH + 1] == thisMonth and c[FIRST_MONTH] + cost < MAX_USED then
+    c[FIRST_DAY], c[FIRST_MONTH] = c[FIRST_DAY] + cost, c[FIRST_MONTH] + cost
+    return true
+  elseif shape <= MONTHLY then
     addTo(c, FIRST_DAY, LAST_DAY, today, cost)
     addTo(c, FIRST_MONTH, LAST_MONTH, thisMonth, cost)
   elseif shape == BUCKET then
@@ -112,6 +121,7 @@ local function take(c, shape, cost)
     c[AMOUNT], c[SINCE] = cost, now
   else
     c[AMOUNT] = c[AMOUNT] + cost
+    return true
   end
 end
 

@@ -3,6 +3,7 @@
 -- for each of those the places of its key and its charge. The reply has the counters as they were, from which the
 -- node works out waits and what is left.
 local DOOMED, PEEK = 1, 2
+local UNCHANGED, IN_PLACE, ANEW = 0, 1, 2
 local byte = string.byte
 
 local charges, at = {}, 1
@@ -19,7 +20,7 @@ local stored = call('MGET', unpack(KEYS))
 local counters, changed = {}, {}
 for place = 1, #stored do
   local c, stepped = decode(stored[place], 0)
-  counters[place], changed[place] = c or false, stepped or false
+  counters[place], changed[place] = c or false, stepped and ANEW or UNCHANGED
 end
 
 local demands = ARGV[4]
@@ -47,19 +48,17 @@ while at <= #demands do
   for i = 1, mode == PEEK and 0 or count do
     local charge, c = claims[i], drafts[i]
     local collects = fits[i] and charge.drawn and (admitted or charge.always)
-    if collects then
-      take(c, charge.shape, charge.cost)
-    end
     if collects or converted[i] then
-      c[FORM] = charge.form
-      counters[places[i]], changed[places[i]] = c, true
+      local place = places[i]
+      local keepsEnd = collects and take(c, charge.shape, charge.cost) and not converted[i] and changed[place] ~= ANEW
+      c[FORM], counters[place], changed[place] = charge.form, c, keepsEnd and IN_PLACE or ANEW
     end
   end
 end
 
 for place = 1, #stored do
-  if changed[place] then
-    save(KEYS[place], counters[place])
+  if changed[place] ~= UNCHANGED then
+    save(KEYS[place], counters[place], changed[place] == IN_PLACE)
   end
 end
 return {now, stored}
