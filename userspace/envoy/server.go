@@ -3,6 +3,7 @@ package envoy
 
 import (
 	"context"
+	"io"
 	"net"
 	"time"
 
@@ -19,8 +20,9 @@ import (
 )
 
 const (
-	maxMessage = 4 << 20
-	maxStreams = 1024 // of one connection
+	maxMessage    = 4 << 20
+	strangerBytes = 2 << 20
+	maxStreams    = 1024 // of one connection
 	// window is fixed, which spares each burst of calls the pings that would size it.
 	window = 1 << 20
 	// workers keep their grown stacks from call to call. Further calls get a goroutine each.
@@ -67,11 +69,32 @@ func NewServer(admitting *gate.Gate, counted func(reason string)) *Server {
 
 // Serve accepts connections until Shutdown.
 func (s *Server) Serve(listener net.Listener) error {
-	return s.server.Serve(listen.ForFronts(listener, func() (address.List, int64) {
+	return s.server.Serve(wary{gate: s.gate, Listener: listen.ForFronts(listener, func() (address.List, int64) {
 		rules := s.gate.Rules().Policy
 		return rules.FrontProxies, rules.Server.MaxConnections
-	}, func() { s.counted("envoy_too_many_connections") }))
+	}, func() { s.counted("envoy_too_many_connections") })})
 }
+
+// wary ends a stranger's connection after strangerBytes, since gRPC holds all of a call before Check can refuse it.
+type wary struct {
+	net.Listener
+	gate *gate.Gate
+}
+
+func (w wary) Accept() (net.Conn, error) {
+	conn, err := w.Listener.Accept()
+	if err != nil || listen.IsFront(conn.RemoteAddr(), w.gate.Rules().Policy.FrontProxies) {
+		return conn, err
+	}
+	return rationed{conn, io.LimitReader(conn, strangerBytes)}, nil
+}
+
+type rationed struct {
+	net.Conn
+	ration io.Reader
+}
+
+func (r rationed) Read(into []byte) (int, error) { return r.ration.Read(into) }
 
 // Shutdown tells each Envoy to go away, and waits for checks in flight until ctx ends.
 func (s *Server) Shutdown(ctx context.Context) error {

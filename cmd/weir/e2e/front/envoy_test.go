@@ -153,6 +153,9 @@ func TestEnvoyServiceRefusesStrangersAndBadCalls(t *testing.T) {
 	agent, stranger := startEnvoyService(t, assertedPolicy+"addresses: {front_proxies: [127.0.0.2]}")
 	expect(t, askEnvoy(t, stranger, &envoyRequest{Method: "GET", Path: "/"}, "x-weir-client", "web"), 403, "front_proxies")
 	agent.AwaitLog("a peer that is not in addresses.front_proxies", 1)
+	if _, err := auth.NewAuthorizationClient(stranger).Check(t.Context(), checkOf("192.0.2.1", &envoyRequest{RawBody: make([]byte, 3<<20)})); err == nil {
+		t.Error("a stranger could send 3 MiB")
+	}
 
 	front := dialGRPC(t, dialFrom("127.0.0.2"), agent.Address("envoy"))
 	expect(t, askEnvoy(t, front, new(envoyRequest)), 400, "no HTTP method")

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -163,6 +164,7 @@ func (s *site) playOddRequests(t *testing.T) {
 		"dropped lines":       "Connection: X-Forwarded-For, X-Forwarded-Uri, X-Forwarded-Method\r\n",
 	} {
 		conn := must(s.Client.DialContext(t.Context(), "tcp", lab.Edge4.String()+":80"))
+		must(0, conn.SetDeadline(time.Now().Add(weirtest.Patience)))
 		fmt.Fprintf(conn, "GET /rates HTTP/1.1\r\nHost: api.example.com\r\n%s\r\n", lines)
 		if reply, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil {
 			if reply.Body.Close(); reply.StatusCode < 400 {
