@@ -103,7 +103,7 @@ func (s *Store) pull(l *link, afresh bool) error {
 	s.box.pulling.Lock()
 	defer s.box.pulling.Unlock()
 	for {
-		answer, err := l.run(s.unhurried(), boxScript.with(s.keys.box(), "changes", digits(s.box.version), digits(page)))
+		answer, err := l.run(s.patience(), boxScript.with(s.keys.box(), "changes", digits(s.box.version), digits(page)))
 		if err != nil {
 			return err
 		}

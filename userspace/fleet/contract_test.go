@@ -75,7 +75,7 @@ func TestInteropBatchesMatchTheEmbeddedStore(t *testing.T) {
 				now := on.Pass(clock.Micros(random.IntN(3_000_000)))
 				taken := make([]*ticket, 1+random.IntN(1+random.IntN(400)))
 				for i := range taken {
-					taken[i] = &ticket{demand: storetest.RandomDemand(random, world, limits), arrived: now.Steady}
+					taken[i] = &ticket{demand: storetest.RandomDemand(random, world, limits)}
 				}
 				if !n.settleBatch(&work, taken) {
 					t.Fatal(n.Health())

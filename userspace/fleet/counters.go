@@ -86,7 +86,7 @@ func pages[T any](items iter.Seq[T], send func([]T) error) error {
 // runPages makes calls whose replies do not matter.
 func (s *Store) runPages(l *link, calls iter.Seq[call]) error {
 	return pages(calls, func(some []call) error {
-		_, err := l.runAll(s.unhurried(), some)
+		_, err := l.runAll(s.patience(), some)
 		return err
 	})
 }
@@ -109,7 +109,7 @@ func (s *Store) repay(l *link) error {
 		for i, one := range debts {
 			calls[i] = mergeScript.with([]string{s.keys.counter(&one.key), s.keys.receipt(&one.key, one.generation)}, encodeCounter(one.counter, now.Steady))
 		}
-		replies, err := l.runAll(s.unhurried(), calls)
+		replies, err := l.runAll(s.patience(), calls)
 		if err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func (s *Store) repay(l *link) error {
 		for _, one := range calls {
 			deletions = append(deletions, l.client.B().Del().Key(one.keys[1]).Build())
 		}
-		_, err = l.send(s.unhurried(), deletions...)
+		_, err = l.send(s.patience(), deletions...)
 		return err
 	})
 }

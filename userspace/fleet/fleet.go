@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"weir/userspace/clock"
 	"weir/userspace/policy"
 	"weir/userspace/store"
@@ -47,6 +49,7 @@ type Store struct {
 	trouble atomic.Pointer[error] // why the latest attempt failed
 	cluster atomic.Bool
 
+	asking   *semaphore.Weighted
 	queue    queue
 	refusals refusals
 	box      box
@@ -68,6 +71,7 @@ func Join(options Options) (*Store, error) {
 		target: options.Target, keys: newKeyspace(options.Target.prefix), node: rand.Text(),
 		mirror: options.Mirror, log: options.Log.With("store", options.Target.String()),
 		clocks: clocks{now: options.Now, dictated: options.DictateTime},
+		asking: semaphore.NewWeighted(mostAsking),
 		queue:  queue{filled: make(chan struct{}, 1)},
 		box:    box{unsent: map[string]bool{}},
 	}
@@ -101,7 +105,7 @@ func Join(options Options) (*Store, error) {
 // Close takes the node out of the fleet's count, and ends its work. The mirror stays open.
 func (s *Store) Close() error {
 	if l := s.online(); l != nil {
-		_, _ = s.attend(l, time.Now().Add(min(s.deadline(), time.Second)), nodesRoll, s.node, 0) // otherwise its place lapses
+		_, _ = s.attend(l, min(s.deadline(), time.Second), nodesRoll, s.node, 0) // otherwise its place lapses
 	}
 	s.stop()
 	s.tasks.Wait()
@@ -126,13 +130,8 @@ func (s *Store) onOutage() string { return s.policy.Load().Fleet.OnOutage }
 
 func (s *Store) deadline() time.Duration { return s.policy.Load().Fleet.Deadline.Std() }
 
-// soon is the deadline of work that a request waits for.
-func (s *Store) soon() time.Time { return time.Now().Add(s.deadline()) }
-
-// patience is how long any other work may take, and unhurried its deadline.
+// patience is the deadline of work that no request waits for.
 func (s *Store) patience() time.Duration { return max(s.deadline(), 2*time.Second) }
-
-func (s *Store) unhurried() time.Time { return time.Now().Add(s.patience()) }
 
 // online returns the link, or nil in an outage.
 func (s *Store) online() *link {
@@ -142,12 +141,28 @@ func (s *Store) online() *link {
 	return nil
 }
 
-// ask makes one call, unless there is an outage or it starts one.
-func (s *Store) ask(deadline time.Time, one call) (reply, error) {
-	if l := s.online(); l != nil {
-		if answer, err := l.run(deadline, one); err == nil {
+// mostAsking is how many calls about senders and tokens a node has on their way at once. Anyone can cause those, and
+// a flood of them must not make decisions on limits miss their deadline.
+const mostAsking = 32
+
+var errBusy = errors.New("too many token requests and unknown tokens wait for the fleet's store")
+
+// ask makes one call, unless the node is too busy, there is an outage, or the call starts one.
+func (s *Store) ask(one call) (reply, error) {
+	l := s.online()
+	if l == nil {
+		return reply{}, s.outage()
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, s.deadline())
+	defer cancel()
+	if s.asking.Acquire(ctx, 1) == nil {
+		defer s.asking.Release(1)
+		if answer, err := l.run(s.deadline(), one); err == nil {
 			return answer, nil
 		}
+	}
+	if l.ctx.Err() == nil {
+		return reply{}, errBusy
 	}
 	return reply{}, s.outage()
 }

@@ -84,7 +84,7 @@ func dial(ctx context.Context, target *Target, clocks *clocks, patience time.Dur
 	if err != nil {
 		return nil, err
 	}
-	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout, options.ConnWriteTimeout = patience, patience, patience
+	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout, options.ConnWriteTimeout = patience, patience, 5*patience
 	type outcome struct {
 		client valkey.Client
 		err    error
@@ -120,33 +120,44 @@ func (l *link) broken(err error) error {
 	return context.Cause(l.ctx)
 }
 
-// send makes one round trip. It returns by the deadline even where the client would not, as while it reconnects.
-func (l *link) send(deadline time.Time, commands ...valkey.Completed) ([]valkey.ValkeyResult, error) {
+// send makes one round trip.
+func (l *link) send(patience time.Duration, commands ...valkey.Completed) ([]valkey.ValkeyResult, error) {
+	return l.exchange(&patience, commands)
+}
+
+// exchange spends patience on a round trip, and gives up even where the client would not, as while it reconnects.
+// It counts ticks, which a node that is short of CPU misses: its own delays must not pass for the store's, or a burst
+// of requests would cause an outage.
+func (l *link) exchange(patience *time.Duration, commands []valkey.Completed) ([]valkey.ValkeyResult, error) {
+	const ticks = 16
 	done := make(chan []valkey.ValkeyResult, 1)
 	go func() { done <- l.client.DoMulti(l.ctx, commands...) }()
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
-	select {
-	case results := <-done:
-		return results, nil
-	case <-timer.C:
-		if len(done) > 0 { // it was this process that stalled
-			return <-done, nil
+	step := max(*patience/ticks, time.Millisecond)
+	ticker := time.NewTicker(step)
+	defer ticker.Stop()
+	for ; *patience > 0; *patience -= step {
+		select {
+		case results := <-done:
+			return results, nil
+		case <-l.ctx.Done():
+			return nil, context.Cause(l.ctx)
+		case <-ticker.C:
 		}
-		return nil, l.broken(errNoAnswer)
-	case <-l.ctx.Done():
-		return nil, context.Cause(l.ctx)
 	}
+	return nil, l.broken(errNoAnswer)
 }
 
 // do sends one plain command.
-func (l *link) do(deadline time.Time, command valkey.Completed) (valkey.ValkeyResult, error) {
-	results, err := l.send(deadline, command)
+func (l *link) do(patience time.Duration, command valkey.Completed) (valkey.ValkeyResult, error) {
+	results, err := l.send(patience, command)
 	if err != nil {
 		return valkey.ValkeyResult{}, err
 	}
 	return results[0], results[0].Error()
 }
+
+// mostTries bounds how often a call is sent that the store keeps finding late.
+const mostTries = 8
 
 // attempt is a call that has not run yet.
 type attempt struct {
@@ -156,18 +167,21 @@ type attempt struct {
 }
 
 // runAll makes calls in one round trip; in more only if a server lacks a script or its clock has jumped.
-func (l *link) runAll(deadline time.Time, calls []call) ([]reply, error) {
+func (l *link) runAll(patience time.Duration, calls []call) ([]reply, error) {
 	replies, pending := make([]reply, len(calls)), make([]attempt, len(calls))
 	for i := range pending {
 		pending[i] = attempt{index: i, offset: clock.Micros(l.clocks.offset.Load())}
 	}
-	for len(pending) > 0 {
+	for tries := 0; len(pending) > 0; tries++ {
+		if tries == mostTries {
+			return nil, l.broken(errNoAnswer)
+		}
 		sent := l.clocks.now()
 		commands := make([]valkey.Completed, len(pending))
 		for i, one := range pending {
-			commands[i] = l.command(&calls[one.index], one, sent, time.Until(deadline))
+			commands[i] = l.command(&calls[one.index], one, sent, patience)
 		}
-		results, err := l.send(deadline, commands...)
+		results, err := l.exchange(&patience, commands)
 		if err != nil {
 			return nil, err
 		}
@@ -193,8 +207,8 @@ func (l *link) runAll(deadline time.Time, calls []call) ([]reply, error) {
 	return replies, nil
 }
 
-func (l *link) run(deadline time.Time, one call) (reply, error) {
-	replies, err := l.runAll(deadline, []call{one})
+func (l *link) run(patience time.Duration, one call) (reply, error) {
+	replies, err := l.runAll(patience, []call{one})
 	if err != nil {
 		return reply{}, err
 	}
@@ -218,11 +232,11 @@ func (l *link) command(c *call, how attempt, now clock.Instant, left time.Durati
 }
 
 // shards returns a key on each primary, by which a command can be routed there.
-func (l *link) shards(deadline time.Time, keys keyspace) ([]string, error) {
+func (l *link) shards(patience time.Duration, keys keyspace) ([]string, error) {
 	if !l.cluster {
 		return []string{keys.key(commonPart, "identity", "")}, nil
 	}
-	result, err := l.do(deadline, l.client.B().ClusterSlots().Build())
+	result, err := l.do(patience, l.client.B().ClusterSlots().Build())
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ func (s *Store) command(change call) (reply, error) {
 	if l == nil {
 		return reply{}, fmt.Errorf("%w; nothing was changed: until it is back, edit the policy's addresses or overrides and reload", s.outage())
 	}
-	answer, err := l.run(s.unhurried(), change)
+	answer, err := l.run(s.patience(), change)
 	if err == nil {
 		err = s.pull(l, false)
 	}

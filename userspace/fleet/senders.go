@@ -50,7 +50,7 @@ func (s *Store) judge(id string, rule *threshold.Rule, counts bool) (reply, erro
 	for _, one := range rule.Thresholds {
 		args = append(args, one.Name, digits(one.Max), digits(one.Per))
 	}
-	return s.ask(s.soon(), boxScript.with(s.senderKeys(senderOf(id)), args...))
+	return s.ask(boxScript.with(s.senderKeys(senderOf(id)), args...))
 }
 
 // verdict takes the store's time for the request's, so that the round trip is not added to the wait.
@@ -83,7 +83,7 @@ func (s *Store) imposeCall(now clock.Instant, penalty threshold.Penalty) call {
 // Impose implements store.Store. In an outage the penalty holds here, and reaches the others afterwards.
 func (s *Store) Impose(now clock.Instant, penalty threshold.Penalty) error {
 	id := penaltyID(penalty.Sender, penalty.Shadow)
-	if answer, err := s.ask(s.unhurried(), s.imposeCall(now, penalty)); err == nil {
+	if answer, err := s.ask(s.imposeCall(now, penalty)); err == nil {
 		s.adopt(id, &answer)
 		return nil
 	}

@@ -96,7 +96,7 @@ func (s *Store) session(ctx context.Context, connected func()) (err error) {
 	if err := s.Check(s.policy.Load()); err != nil {
 		return unfit{err}
 	}
-	shards, err := l.shards(s.unhurried(), s.keys)
+	shards, err := l.shards(s.patience(), s.keys)
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (s *Store) subscribe(l *link) (<-chan struct{}, error) {
 		return news, nil
 	case <-l.ctx.Done():
 		return nil, context.Cause(l.ctx)
-	case <-time.After(time.Until(s.unhurried())):
+	case <-time.After(s.patience()):
 		return nil, errNoAnswer
 	}
 }
@@ -178,7 +178,7 @@ func (s *Store) identify(l *link, shards []string) (uint64, error) {
 	for i := range shards {
 		calls[i] = identifyScript.with(shards[i:i+1], rand.Text())
 	}
-	replies, err := l.runAll(s.unhurried(), calls)
+	replies, err := l.runAll(s.patience(), calls)
 	var names strings.Builder
 	for _, answer := range replies {
 		names.WriteString(answer.text(0))
@@ -187,13 +187,13 @@ func (s *Store) identify(l *link, shards []string) (uint64, error) {
 }
 
 // attend counts id as present in a roll for span. The reply has the number of all present.
-func (s *Store) attend(l *link, deadline time.Time, roll, id string, span time.Duration) (reply, error) {
-	return l.run(deadline, boxScript.with(s.keys.box(roll, "senders"), "attend", id, digits(clock.Span(span))))
+func (s *Store) attend(l *link, patience time.Duration, roll, id string, span time.Duration) (reply, error) {
+	return l.run(patience, boxScript.with(s.keys.box(roll, "senders"), "attend", id, digits(clock.Span(span))))
 }
 
 // countNodes believes a lower count only once the others have had time to return too.
 func (s *Store) countNodes(l *link, began time.Time) error {
-	answer, err := s.attend(l, s.unhurried(), nodesRoll, s.node, attendance)
+	answer, err := s.attend(l, s.patience(), nodesRoll, s.node, attendance)
 	if err == nil {
 		s.ledger.amend(func(standing *standing) {
 			if nodes := answer.number(0); nodes > standing.nodes || time.Since(began) > attendance {

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -20,7 +19,7 @@ func (s *Store) Settle(now clock.Instant, demand *limit.Demand) error {
 			s.tally.byMemory.Add(1)
 			return nil
 		}
-		if s.queue.submit(now.Steady, demand) {
+		if s.queue.submit(demand) {
 			if !demand.Peek && !demand.Admitted() {
 				s.refusals.note(now.Steady, &demand.Subject)
 			}
@@ -73,7 +72,6 @@ func (r *refusals) isRecent(now clock.Micros, subject *limit.Subject) bool {
 // ticket is a demand that waits for its batch.
 type ticket struct {
 	demand   *limit.Demand
-	arrived  clock.Micros
 	answered chan bool
 }
 
@@ -88,10 +86,10 @@ type queue struct {
 }
 
 // submit reports whether the store answered the demand.
-func (q *queue) submit(now clock.Micros, demand *limit.Demand) bool {
+func (q *queue) submit(demand *limit.Demand) bool {
 	t := tickets.Get().(*ticket)
 	defer tickets.Put(t)
-	t.demand, t.arrived = demand, now
+	t.demand = demand
 	q.mu.Lock()
 	if q.closed {
 		q.mu.Unlock()
@@ -145,8 +143,7 @@ func (s *Store) settleBatch(work *batch, taken []*ticket) bool {
 			return false
 		}
 	}
-	waited := (s.clocks.now().Steady - taken[0].arrived).Duration()
-	replies, err := l.runAll(time.Now().Add(s.deadline()-waited), work.calls())
+	replies, err := l.runAll(s.deadline(), work.calls())
 	if err != nil {
 		return false
 	}

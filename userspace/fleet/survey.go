@@ -22,7 +22,7 @@ type Survey struct {
 }
 
 // survey reads the settings of every primary.
-func (l *link) survey(deadline time.Time, shards []string) (Survey, error) {
+func (l *link) survey(patience time.Duration, shards []string) (Survey, error) {
 	survey := Survey{Server: "unknown", Mode: string(l.client.Mode()), Primaries: len(shards), Warnings: []string{}}
 	warn := func(text string) {
 		if !slices.Contains(survey.Warnings, text) {
@@ -30,7 +30,7 @@ func (l *link) survey(deadline time.Time, shards []string) (Survey, error) {
 		}
 	}
 	for _, shard := range shards {
-		result, err := l.do(deadline, l.client.B().Info().Build().SetSlot(shard))
+		result, err := l.do(patience, l.client.B().Info().Build().SetSlot(shard))
 		if l.ctx.Err() != nil {
 			return survey, context.Cause(l.ctx)
 		} else if err != nil {
@@ -56,7 +56,7 @@ func (l *link) survey(deadline time.Time, shards []string) (Survey, error) {
 
 // warn logs the store's risky settings. If the link fails, its next use says so.
 func (s *Store) warn(l *link, shards []string) {
-	if survey, err := l.survey(s.unhurried(), shards); err == nil {
+	if survey, err := l.survey(s.patience(), shards); err == nil {
 		s.tally.warnings.Store(int64(len(survey.Warnings)))
 		for _, warning := range survey.Warnings {
 			s.log.Warn(warning)
@@ -79,17 +79,16 @@ func Inspect(ctx context.Context, target *Target, rules *policy.Policy) (Survey,
 	if s.cluster.Store(l.cluster); s.Check(rules) != nil {
 		return Survey{}, s.Check(rules)
 	}
-	deadline := time.Now().Add(patience)
-	shards, err := l.shards(deadline, s.keys)
+	shards, err := l.shards(patience, s.keys)
 	if err != nil {
 		return Survey{}, err
 	}
 	_, deaf := s.subscribe(l)
-	answer, err := s.attend(l, deadline, nodesRoll, "inspector", 0)
+	answer, err := s.attend(l, patience, nodesRoll, "inspector", 0)
 	if err = cmp.Or(deaf, err); err != nil {
 		return Survey{}, err
 	}
-	survey, err := l.survey(deadline, shards)
+	survey, err := l.survey(patience, shards)
 	survey.Nodes = answer.number(0)
 	return survey, err
 }

@@ -28,16 +28,16 @@ func (s *Store) clientCall(client, op string, token store.TokenHash, args ...str
 // Learn implements store.Store.
 func (s *Store) Learn(now clock.Instant, token store.TokenHash, client string, lifetime time.Duration, most int) error {
 	client = strings.Clone(client) // a call can outlive its deadline
-	span, deadline := digits(clock.Span(lifetime)), s.soon()
-	answer, err := s.ask(deadline, s.clientCall(client, "reserve", token, span, digits(most)))
+	span := digits(clock.Span(lifetime))
+	answer, err := s.ask(s.clientCall(client, "reserve", token, span, digits(most)))
 	if err == nil && answer.number(0) > 0 {
 		return &store.TooManyTokens{Wait: clock.Micros(answer.number(0))}
 	} else if err == nil {
-		answer, err = s.ask(deadline, s.tokenCall(token, "put", client, span))
+		answer, err = s.ask(s.tokenCall(token, "put", client, span))
 	}
 	if err == nil {
 		if former := answer.text(0); former != "" && former != client {
-			_, _ = s.ask(deadline, s.clientCall(former, "release", token)) // otherwise the place is free when it expires
+			_, _ = s.ask(s.clientCall(former, "release", token)) // otherwise the place is free when it expires
 		}
 		_ = s.mirror.Learn(now, token, client, lifetime, uncapped) // without room there, the store is asked each time
 		return nil
@@ -57,7 +57,7 @@ func (s *Store) Recall(now clock.Instant, token store.TokenHash) (string, error)
 	if client, err := s.mirror.Recall(now, token); client != "" {
 		return client, err
 	}
-	answer, err := s.ask(s.soon(), s.tokenCall(token, "get"))
+	answer, err := s.ask(s.tokenCall(token, "get"))
 	if err != nil || answer.number(1) <= 0 {
 		return "", err
 	}

@@ -54,7 +54,7 @@ func (s *Store) readCounters(l *link, org *limit.Name, yield func(limit.Key, lim
 			}
 		}
 		began := time.Now()
-		results, err := l.send(s.unhurried(), reads...)
+		results, err := l.send(s.patience(), reads...)
 		if err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ type readingTurn struct {
 func (t *readingTurn) await() error {
 	const restPerReader, longestRest = 4, 5 * time.Second
 	t.begun = true
-	answer, err := t.attend(t.link, t.unhurried(), readersRoll, t.id, 2*longestRest)
+	answer, err := t.attend(t.link, t.patience(), readersRoll, t.id, 2*longestRest)
 	if err != nil {
 		return err
 	}
@@ -95,21 +95,21 @@ func (t *readingTurn) await() error {
 
 func (t *readingTurn) end() {
 	if t.begun {
-		_, _ = t.attend(t.link, t.unhurried(), readersRoll, t.id, 0) // otherwise its place lapses
+		_, _ = t.attend(t.link, t.patience(), readersRoll, t.id, 0) // otherwise its place lapses
 	}
 }
 
 // scan yields the keys that match, some at a time, from every primary.
 func (s *Store) scan(l *link, pattern string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		shards, err := l.shards(s.unhurried(), s.keys)
+		shards, err := l.shards(s.patience(), s.keys)
 		if err != nil {
 			yield(nil, err)
 			return
 		}
 		for _, shard := range shards {
 			for entry, first := (valkey.ScanEntry{}), true; first || entry.Cursor != 0; first = false {
-				result, err := l.do(s.unhurried(), l.client.B().Scan().Cursor(entry.Cursor).Match(pattern).Count(4*page).Build().SetSlot(shard))
+				result, err := l.do(s.patience(), l.client.B().Scan().Cursor(entry.Cursor).Match(pattern).Count(4*page).Build().SetSlot(shard))
 				if err == nil {
 					entry, err = result.AsScanEntry()
 				}

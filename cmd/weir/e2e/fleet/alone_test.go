@@ -32,6 +32,7 @@ token_service:
 limits:
   org-daily: {by: [org], quota: {max: 500000, per: day}}
   project-rate: {by: [project], window: {max: 1400, per: 1h}}
+server: {max_address_connections: 10000, header_timeout: 3m, connect_timeout: 1m}
 guard:
   ports: [{port: 8080, count: http}]
 fleet: {` + fleet + "}\n"

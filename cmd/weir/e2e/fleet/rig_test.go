@@ -91,7 +91,7 @@ func newRig(t *testing.T, program fleettest.Program) *rig {
 func address(n int) string { return lab.Client4(n).String() }
 
 func (r *rig) clientWith(dial lab.DialFunc) *http.Client {
-	transport := &http.Transport{DialContext: dial, MaxConnsPerHost: 200, MaxIdleConnsPerHost: 200}
+	transport := &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 2000}
 	r.t.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport, Timeout: 3 * weirtest.Patience}
 }
