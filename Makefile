@@ -37,8 +37,9 @@ bench: build
 	scripts/bench-xdp.sh $(BENCH)
 	scripts/bench-agent.sh $(BENCH)
 
+# SOAK=-short takes 40 s in place of 10 minutes.
 soak: build
-	$(call GO_TEST,weir) -tags soak -run Soak -v ./cmd/weir/e2e/durable
+	$(call GO_TEST,weir) -tags soak -run Soak -v $(SOAK) ./cmd/weir/e2e/durable
 
 package:
 	scripts/package.sh

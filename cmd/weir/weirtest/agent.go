@@ -3,8 +3,10 @@ package weirtest
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -161,6 +163,18 @@ func (a *Agent) Stop() {
 func (a *Agent) Kill() {
 	_ = a.Cmd.Process.Kill() // it may have exited
 	<-a.exited
+}
+
+// Memory returns a figure of the process's status, such as VmHWM, in MiB.
+func (a *Agent) Memory(name string) float64 {
+	a.t.Helper()
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", a.Cmd.Process.Pid))
+	_, rest, found := strings.Cut(string(text), name+":")
+	if !found {
+		a.t.Fatalf("no %s: %v", name, err)
+	}
+	kibibytes, _ := strconv.ParseFloat(strings.Fields(rest)[0], 64)
+	return kibibytes / 1024
 }
 
 // Metrics returns the text of /metrics.

@@ -2,6 +2,7 @@
 package weirtest
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -64,6 +65,11 @@ func Binary() string { return binary }
 
 // Repository returns the path of a file of the project, such as "configs/fedex.yaml".
 func Repository(name string) string { return filepath.Join(root, name) }
+
+// Tool returns the path of a program that scripts/tools.sh installed from a conda-forge package.
+func Tool(pkg, program string) string {
+	return filepath.Join(cmp.Or(os.Getenv("WEIR_TOOLS"), os.Getenv("HOME")+"/.cache/weir/tools"), pkg, "bin", program)
+}
 
 // Command returns a weir command that no WEIR_ variable of the test's own environment reaches.
 func Command(args ...string) *exec.Cmd {

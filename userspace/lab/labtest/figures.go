@@ -1,4 +1,4 @@
-//go:build bench
+//go:build bench || soak
 
 package labtest
 
@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -117,4 +118,14 @@ func OnCore(t testing.TB, core int, f func()) {
 	must(unix.SchedSetaffinity(0, &only))
 	defer func() { must(unix.SchedSetaffinity(0, &before)) }()
 	f()
+}
+
+// CPU returns the time that a process has run, over all its threads.
+func CPU(t testing.TB, pid int) time.Duration {
+	const processClock = 2 // CPUCLOCK_SCHED
+	var spent unix.Timespec
+	if err := unix.ClockGettime(int32(^pid<<3|processClock), &spent); err != nil {
+		t.Fatal(err)
+	}
+	return time.Duration(spent.Nano())
 }

@@ -11,8 +11,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -161,16 +159,4 @@ func (l *load) await(t *testing.T, count int64) {
 	answered := func() int64 { return l.admitted.Load() + l.throttled.Load() }
 	goal := answered() + count
 	weirtest.Eventually(t, "requests are answered", func() bool { return answered() >= goal })
-}
-
-// memory returns a figure of the agent's /proc/PID/status, in MiB.
-func memory(t *testing.T, agent *weirtest.Agent, name string) float64 {
-	t.Helper()
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", agent.Cmd.Process.Pid))
-	_, rest, found := strings.Cut(string(text), name+":")
-	if !found {
-		t.Fatalf("no %s: %v", name, err)
-	}
-	kibibytes, _ := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	return kibibytes / 1024
 }
