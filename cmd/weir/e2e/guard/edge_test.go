@@ -108,7 +108,10 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 }
 
 func (e *edge) flags(more ...string) []string {
-	flags := []string{"--config", e.policy, "--state-dir", e.stateDir, "--pin-dir", e.pinDir}
+	flags := []string{"--config", e.policy, "--state-dir", e.stateDir}
+	if e.pinDir != "" {
+		flags = append(flags, "--pin-dir", e.pinDir)
+	}
 	for _, name := range e.interfaces {
 		flags = append(flags, "--interface", name)
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -48,6 +49,31 @@ func TestNativeAttachFailureIsExplained(t *testing.T) {
 	second := newEdge(t, counting)
 	second.Pair = e.Pair
 	second.fails(append([]string{"run"}, second.flags()...), "edge0 already has an XDP program", "never replaces")
+}
+
+func TestRootNeedsNoPinFolder(t *testing.T) {
+	t.Parallel()
+	for folder, system := range map[string]string{"/sys/fs/bpf/weir/": "bpf", "/run/weir/bpf/": "tmpfs"} {
+		t.Run(system, func(t *testing.T) {
+			e := newEdge(t, counting)
+			// This thread gets mounts of its own, which the agents inherit, and ends with the test.
+			runtime.LockOSThread()
+			e.check(unix.Unshare(unix.CLONE_NEWNS))
+			e.check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+			e.check(unix.Mount("none", "/run", "tmpfs", 0, ""))
+			e.check(unix.Mount("none", "/sys/fs/bpf", system, 0, ""))
+			e.pinDir = ""
+			e.start()
+			expectOutcome(t, e.agent.AwaitLog("XDP is on", 1)["pins"].(string), true, folder)
+			c := e.from(lab.Client4(0))
+			c.spend(httpPort, burst)
+			e.agent.Kill()
+			expect(t, "the fifteenth, with no agent", c.token(httpPort), reset)
+			e.succeeds([]string{"unload", "--interface", lab.EdgeInterface}, "no longer guarded")
+			e.pinDir = folder
+			expect(t, "pin folders", e.pinFolders(), 0)
+		})
+	}
 }
 
 const nobody = 65534
