@@ -43,7 +43,7 @@ func generate(format string) []byte {
 	random := rand.New(rand.NewPCG(1, 2))
 	clients := rand.NewZipf(random, 1.1, 1, 4999)
 	paths := []string{"/track/v1/trackingnumbers", "/track/v1/tcn?locale=en_US", "/rate/v1/rates/quotes", "/ship/v1/shipments/794843185271"}
-	var log []byte
+	log := make([]byte, 0, benchLines*(len(format)+100))
 	for i := range benchLines {
 		at, client, path := evening.Add(time.Duration(i)*503*time.Microsecond), clients.Uint64(), paths[random.IntN(len(paths))]
 		if i%50 == 0 {

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -110,17 +111,28 @@ type name struct {
 	path     string
 	fields   []*Field
 	isParent bool
-	members  map[string]*name // by the spellings met so far
+	keys     map[string]*key // of its object, as met so far
+	first    *key            // on the last line
 }
 
-// maxSpellings bounds name.members, since clients choose the names of headers.
-const maxSpellings = 1024
+// key is one spelling of a member of an object.
+type key struct {
+	quoted string
+	name   *name
+	next   *key // the one that followed it last time
+}
+
+// Clients choose the names of headers, so what is remembered of keys is bounded.
+const (
+	maxKeys      = 1024
+	maxKeyLength = 128
+)
 
 var unwanted = new(name)
 
 // NewFields returns the usual fields, but for the parts that chosen gives a field of their own.
 func NewFields(chosen map[string]string) (*Fields, error) {
-	f := &Fields{byPath: map[string]*name{}, root: &name{members: map[string]*name{}}}
+	f := &Fields{byPath: map[string]*name{}, root: &name{keys: map[string]*key{}}}
 	var known []string
 	for _, names := range usual[:podPart] {
 		known = append(known, names[0])
@@ -172,28 +184,36 @@ func (f *Fields) add(of part, paths ...string) {
 
 func (f *Fields) name(path string) *name {
 	if f.byPath[path] == nil {
-		f.byPath[path] = &name{path: path, members: map[string]*name{}}
+		f.byPath[path] = &name{path: path, keys: map[string]*key{}}
 	}
 	return f.byPath[path]
 }
 
 // member returns what a key of an object stands for, or unwanted.
 func (f *Fields) member(of *name, key string) *name {
-	member := of.members[key]
-	if member != nil {
-		return member
-	}
 	path := Fold(key)
 	if of != f.root {
 		path = of.path + "." + path
 	}
-	if member = f.byPath[path]; member == nil {
-		member = unwanted
+	return cmp.Or(f.byPath[path], unwanted)
+}
+
+// key is member for a JSON string, remembered.
+func (f *Fields) key(of *name, quoted string) *key {
+	known := of.keys[quoted]
+	if known != nil {
+		return known
 	}
-	if len(of.members) < maxSpellings && len(key) < 100 {
-		of.members[strings.Clone(key)] = member
+	member := f.member(of, unquote(quoted))
+	if len(quoted) > maxKeyLength {
+		return &key{name: member, quoted: "\n"} // which no line has
 	}
-	return member
+	if len(of.keys) == maxKeys {
+		of.first, of.keys = nil, map[string]*key{}
+	}
+	known = &key{quoted: strings.Clone(quoted), name: member}
+	of.keys[known.quoted] = known
+	return known
 }
 
 func (p *parser) missing(of part) error {

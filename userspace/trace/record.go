@@ -17,7 +17,7 @@ import (
 	"weir/userspace/runtask"
 )
 
-// Record is one line.
+// Record is one line. Its strings, but for File, are views of a buffer that the next line overwrites.
 type Record struct {
 	File string
 	Line int64
@@ -64,7 +64,12 @@ func (p *parser) offer(name *name, text string) {
 	}
 }
 
-func (p *parser) text(of part) string { return strings.TrimSpace(p.found[of].text) }
+func (p *parser) text(of part) string {
+	if p.found[of].field == nil {
+		return ""
+	}
+	return strings.TrimSpace(p.found[of].text)
+}
 
 // parse fills r from a line that is trimmed and not empty.
 func (p *parser) parse(line string, r *Record) (err error) {
@@ -134,6 +139,9 @@ func (p *parser) target(r *Record) (err error) {
 func (p *parser) sender(r *Record) error {
 	text := p.text(ipPart)
 	r.ForwardedFor = p.text(forwardedPart)
+	if host, port, _ := strings.Cut(text, ":"); len(port) <= len("65535") && strings.Count(host, ".") == 3 {
+		text = host // as Traefik writes it, and much quicker than the last case below
+	}
 	addr, err := netip.ParseAddr(text)
 	switch {
 	case err == nil:

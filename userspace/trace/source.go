@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unsafe"
 
 	"github.com/klauspost/compress/gzip"
 	"golang.org/x/text/encoding/unicode"
@@ -134,8 +135,10 @@ func (e *LineError) Error() string { return fmt.Sprintf("%s: line %d: %v", e.Fil
 func (s *source) advance() error {
 	for s.lines.Scan() {
 		s.number++
+		// A view of the buffer, which is why a record lasts only until the next.
+		line := unsafe.String(unsafe.SliceData(s.lines.Bytes()), len(s.lines.Bytes()))
 		// Joined files have a byte order mark inside, and one truncated under its writer has zeros in front.
-		line := strings.TrimSpace(strings.TrimPrefix(strings.TrimLeft(s.lines.Text(), "\x00"), "\ufeff"))
+		line = strings.TrimSpace(strings.TrimPrefix(strings.TrimLeft(line, "\x00"), "\ufeff"))
 		if line == "" || line[0] == '#' || line == "\x1a" {
 			continue
 		}

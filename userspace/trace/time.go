@@ -26,7 +26,7 @@ var layouts = []string{
 
 // timeParser remembers the last time, which a busy log repeats, and the last layout.
 type timeParser struct {
-	text   string
+	text   []byte
 	wall   clock.Micros
 	layout int
 }
@@ -36,12 +36,12 @@ func (p *parser) instant() (clock.Instant, error) {
 	if text == "" {
 		return clock.Instant{}, p.missing(timePart)
 	}
-	if text != p.times.text {
+	if text != string(p.times.text) {
 		wall, ok := p.times.parse(text)
 		if !ok || wall < earliest || wall >= latest {
 			return clock.Instant{}, badTime(text, ok)
 		}
-		p.times.text, p.times.wall = text, wall
+		p.times.text, p.times.wall = append(p.times.text[:0], text...), wall
 	}
 	step, err := p.integer(stepPart, -int64(latest), int64(latest))
 	return clock.Instant{Wall: p.times.wall, Steady: p.times.wall - clock.Micros(step)}, err

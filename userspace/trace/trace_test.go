@@ -3,17 +3,20 @@ package trace
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -130,7 +133,7 @@ func TestABadLineIsNamedWithItsCauseAndNoSecret(t *testing.T) {
 		traceLine + traceLine:                                        "not valid JSON at byte",
 		`{"client":hunter2, "a": 1}`:                                 "not valid JSON at byte",
 		edit("zoë", `\x22hunter2`):                                   "escape=json",
-		`{"a":` + strings.Repeat("[", 1<<20):                         "nested at most",
+		`{"a":` + strings.Repeat("[", 1<<20):                         "nested over 100 deep",
 		"[" + traceLine + "]":                                        "JSON array",
 		"hunter2,2027-01-05,/a":                                      "neither a JSON object nor",
 		edit(`"time"`, `"when"`):                                     "--field time=NAME",
@@ -278,6 +281,38 @@ func FuzzLine(f *testing.F) {
 		}
 		if r := record.Request; record.Event == nil && record.Verdict == "" && !r.Pod && (!r.Address.IsValid() || r.Method == "" || r.Target == "") {
 			t.Errorf("a part is missing: %+v", r)
+		}
+	})
+}
+
+// The scanner agrees with encoding/json on what is valid and on what a field holds, whatever line came before.
+func FuzzJSON(f *testing.F) {
+	for _, line := range shapes {
+		f.Add(traceLine, line)
+	}
+	f.Add(`{"body":1,"a":2}`, `{"a":[1,-2.5e+3,[],{},null,true,{"b":"\u00e9\\"}], "b\u006fdy" : "x\n\ud83d\ude00"}`)
+	lenient := regexp.MustCompile(`[\x00-\x1f]|[-:,\[ ]0[0-9]`)
+	f.Fuzz(func(t *testing.T, before, line string) {
+		if !strings.HasPrefix(before, "{") || !strings.HasPrefix(line, "{") || line != strings.TrimSpace(line) || strings.ContainsAny(before+line, "\r\n") {
+			return
+		}
+		fields, _ := NewFields(nil)
+		_ = (&parser{Fields: fields}).scanJSON(before)
+		p := parser{Fields: fields}
+		err, valid := p.scanJSON(line), json.Valid([]byte(line))
+		if valid && err != nil && strings.HasPrefix(err.Error(), "not valid") || !valid && err == nil && !lenient.MatchString(line) {
+			t.Fatalf("valid: %v, but the scanner says %v", valid, err)
+		}
+		if !valid || err != nil {
+			return
+		}
+		for key, value := range gjson.Parse(line).ForEach {
+			if Fold(key.Str) == "body" && value.Type != gjson.Null && value.Raw != `""` && value.Raw != `"-"` {
+				if value.Type == gjson.String && value.Str != "" && value.Str != "-" && p.found[bodyPart].text != value.Str {
+					t.Errorf("the body is %q, want %q", p.found[bodyPart].text, value.Str)
+				}
+				return
+			}
 		}
 	})
 }
