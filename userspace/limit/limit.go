@@ -78,9 +78,27 @@ func (s Shape) Period(wall clock.Micros) int64 {
 	if s == Daily {
 		return day
 	}
-	year, month, _ := time.Unix(day*86_400, 0).UTC().Date()
-	return int64(year-1970)*12 + int64(month-1)
+	// Every charge asks for the month, and guessing by the average month is quicker than the calendar.
+	month := int64(uint64(day) * 4800 / 146_097)
+	if month >= int64(len(monthStarts))-2 {
+		year, month, _ := time.Unix(day*86_400, 0).UTC().Date()
+		return int64(year-1970)*12 + int64(month-1)
+	}
+	if day < monthStarts[month] {
+		return month - 1
+	} else if day >= monthStarts[month+1] {
+		return month + 1
+	}
+	return month
 }
+
+// monthStarts holds the first day of each month from 1970 to 2140.
+var monthStarts = func() (days [2048]int64) {
+	for month := range days {
+		days[month] = time.Date(1970, time.Month(1+month), 1, 0, 0, 0, 0, time.UTC).Unix() / 86_400
+	}
+	return days
+}()
 
 // periodLeft is the time until a quota's next reset.
 func (s Shape) periodLeft(wall clock.Micros) clock.Micros {

@@ -171,3 +171,12 @@ func TestKeysAreUnambiguous(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryDayIsInItsCalendarMonth(t *testing.T) {
+	for day := range clock.Micros(100_000) {
+		date := clock.Instant{Wall: day * clock.Day}.Time()
+		if got, want := Monthly.Period(day*clock.Day), int64(date.Year()-1970)*12+int64(date.Month()-1); got != want {
+			t.Fatalf("%v is in month %d, want %d", date, got, want)
+		}
+	}
+}

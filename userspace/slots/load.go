@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+
+	"golang.org/x/sys/unix"
 )
 
 // loader checks a whole file before it writes a byte, so that a damaged one stays as it was found.
@@ -28,8 +30,18 @@ func (t *Table) load(boot uint64) error {
 	}
 	t.makeShards()
 	for page := headPages; page < t.pages; page++ {
-		if err := l.loadPage(page); err != nil {
+		if err := l.assignPage(page); err != nil {
 			return err
+		}
+	}
+	// A shard at a time, so that its index stays in the processor's cache.
+	for i := range t.shards {
+		shard := &t.shards[i]
+		shard.reserve(len(shard.pages) * pageLines / 2)
+		for _, page := range shard.pages {
+			if err := l.loadPage(shard, page); err != nil {
+				return err
+			}
 		}
 	}
 	// A copy of the file may have holes where the original had reserved space.
@@ -42,7 +54,7 @@ func (t *Table) load(boot uint64) error {
 		repair()
 	}
 	for i := range t.shards {
-		t.shards[i].journal.target.Store(0)
+		t.shards[i].journal.target = 0
 	}
 	t.header().pages.set(t.pages)
 	if err := t.file.Chmod(0o600); err != nil {
@@ -83,6 +95,7 @@ func (l *loader) mapFile(boot uint64) error {
 		if err := l.mapChunk(chunk); err != nil {
 			return err
 		}
+		_ = unix.Madvise(l.chunks[chunk][:], unix.MADV_WILLNEED) // only a hint: every page is about to be read
 	}
 	head := l.header()
 	l.afterPowerLoss = head.boot.Load() != 0 && head.boot.Load() != boot
@@ -101,25 +114,28 @@ func (l *loader) mapFile(boot uint64) error {
 	return nil
 }
 
-func (l *loader) loadPage(page uint32) error {
-	first := page * pageLines
-	mark := l.slot(first).tag.Load()
-	if l.afterPowerLoss && page >= l.synced && mark == 0 {
-		mark = pageMark(page, 0)
-		l.repairs = append(l.repairs, func() {
-			clear(l.page(page))
-			l.slot(first).tag.Store(mark)
-		})
-		l.shards[0].pages = append(l.shards[0].pages, page)
-		l.shards[0].next = first + 1
-		return nil
-	}
-	if mark != pageMark(page, int(mark%Shards)) {
+func (l *loader) assignPage(page uint32) error {
+	mark := l.slot(page * pageLines).tag.Load()
+	// A page whose mark never reached the disk goes to shard 0, empty.
+	if isLost := l.afterPowerLoss && page >= l.synced && mark == 0; !isLost && mark != pageMark(page, int(mark%Shards)) {
 		return damaged("page %d is not a state page", page)
 	}
 	shard := &l.shards[mark%Shards]
 	shard.pages = append(shard.pages, page)
+	return nil
+}
+
+func (l *loader) loadPage(shard *Shard, page uint32) error {
+	first := page * pageLines
 	at := first + 1
+	if l.slot(first).tag.Load() == 0 {
+		l.repairs = append(l.repairs, func() {
+			clear(l.page(page))
+			l.slot(first).tag.Store(pageMark(page, shard.number))
+		})
+		shard.next = at
+		return nil
+	}
 	for ; at < first+pageLines && l.slot(at).tag.Load() != 0; at += l.slot(at).lines() {
 		if lines := l.slot(at).lines(); lines < 2 || at+lines > first+pageLines {
 			return damaged("the record at byte %d has an impossible size", int64(at)*lineSize)
@@ -147,7 +163,7 @@ func (l *loader) loadSlot(shard *Shard, at line) error {
 	value, textIsWhole := slot.Value(), slot.textIsWhole()
 	overwrite := func() { slot.write(&value, value.checksum()) }
 	switch journal := shard.journal; {
-	case textIsWhole && !l.afterPowerLoss && journal.target.Load() == uint64(at) && journal.pending.valueIsWhole():
+	case textIsWhole && !l.afterPowerLoss && journal.target == uint64(at) && journal.pending.valueIsWhole():
 		value = journal.pending.Value()
 		l.repairs = append(l.repairs, overwrite)
 	case textIsWhole && slot.valueIsWhole():

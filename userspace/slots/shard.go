@@ -5,8 +5,8 @@ import (
 	"errors"
 	"hash/crc32"
 	"hash/maphash"
+	"math/bits"
 	"sync"
-	"sync/atomic"
 )
 
 // ErrTooLong means that a key and its note exceed MaxText.
@@ -18,7 +18,7 @@ type line = uint32
 // journal makes the overwriting of a value atomic: while target is set, pending is what that slot must hold.
 type journal struct {
 	pending Slot
-	target  atomic.Uint64
+	target  uint64
 	_       [lineSize - 8]byte
 }
 
@@ -55,6 +55,18 @@ func (s *Shard) Find(key Key) Ref {
 	return 0
 }
 
+// FindAfter is Find for a key that was likely inserted right after previous, which may be 0. A right guess spares
+// the hash and a cache miss in the index.
+func (s *Shard) FindAfter(previous Ref, key Key) Ref {
+	if previous != 0 {
+		next := previous + Ref(s.Slot(previous).lines())
+		if next%pageLines != 0 && bytes.Equal(s.Slot(next).Key(), key) {
+			return next
+		}
+	}
+	return s.Find(key)
+}
+
 // Get returns a key's value, or the zero Value.
 func (s *Shard) Get(key Key) Value {
 	if ref := s.Find(key); ref != 0 {
@@ -67,9 +79,9 @@ func (s *Shard) Get(key Key) Value {
 func (s *Shard) Set(ref Ref, value *Value) {
 	check := value.checksum()
 	s.journal.pending.write(value, check)
-	s.journal.target.Store(uint64(ref))
+	s.journal.target = uint64(ref)
 	s.Slot(ref).write(value, check)
-	s.journal.target.Store(0)
+	s.journal.target = 0
 }
 
 // Put stores a record, in place of any with the same key.
@@ -171,16 +183,23 @@ func (s *Shard) release(at line) {
 }
 
 func (s *Shard) link(at line) {
-	if s.records++; s.records*4 > len(s.index)*3 {
-		old := s.index
-		s.index = make([]uint64, 2*len(old))
-		for _, entry := range old {
-			if entry != 0 {
-				s.place(entry)
-			}
+	s.records++
+	s.reserve(s.records)
+	s.place(uint64(s.hash(s.table.slot(at).Key()))<<32 | uint64(at))
+}
+
+// reserve grows the index until records fill at most three quarters of it.
+func (s *Shard) reserve(records int) {
+	if records*4 <= len(s.index)*3 {
+		return
+	}
+	old := s.index
+	s.index = make([]uint64, 1<<bits.Len(uint(records*4/3)))
+	for _, entry := range old {
+		if entry != 0 {
+			s.place(entry)
 		}
 	}
-	s.place(uint64(s.hash(s.table.slot(at).Key()))<<32 | uint64(at))
 }
 
 func (s *Shard) place(entry uint64) {

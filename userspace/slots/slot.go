@@ -61,8 +61,17 @@ func (s *Slot) Note() []byte { return s.text(s.keyLen() + s.noteLen())[s.keyLen(
 // Value returns a copy of the record's value.
 func (s *Slot) Value() Value { return Value{Expires: s.expires, Words: s.words, Form: s.form} }
 
+// Read is Value without a copy on the way.
+func (s *Slot) Read(into *Value) { into.Expires, into.Words, into.Form = s.expires, s.words, s.form }
+
+// write is not inlined, so that the compiler keeps the stores around it, and in order. A killed process needs no more:
+// every store that it has made reaches the page cache. It copies word by word, as the value has just been stored so.
+//
+//go:noinline
 func (s *Slot) write(value *Value, check uint32) {
-	s.expires, s.words, s.form, s.check = value.Expires, value.Words, value.Form, check
+	s.expires, s.form, s.check = value.Expires, value.Form, check
+	to, from := &s.words, &value.Words
+	to[0], to[1], to[2], to[3], to[4] = from[0], from[1], from[2], from[3], from[4]
 }
 
 func (s *Slot) textIsWhole() bool {

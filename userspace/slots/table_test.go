@@ -124,7 +124,7 @@ func TestACrashInsideSetLeavesTheNewValue(t *testing.T) {
 	put(t, table, key, record{value: Value{Expires: 1}})
 	shard := table.Lock(key)
 	shard.journal.pending.write(&next, next.checksum())
-	shard.journal.target.Store(uint64(shard.Find(key)))
+	shard.journal.target = uint64(shard.Find(key))
 	shard.Slot(shard.Find(key)).words[0] = 2
 	crash(t, table)
 

@@ -73,9 +73,12 @@ func (s *Local) settle(now clock.Instant, demand *limit.Demand, buf []byte, plac
 
 	var missing uint64
 	for i := range demand.Charges {
-		at := &places[i]
-		if at.ref = at.shard.Find(keys.of(&demand.Charges[i])); at.ref != 0 {
-			counters[i] = limit.Counter(at.shard.Slot(at.ref).Value())
+		at, previous := &places[i], slots.Ref(0)
+		if i > 0 && places[i-1].shard == at.shard {
+			previous = places[i-1].ref
+		}
+		if at.ref = at.shard.FindAfter(previous, keys.of(&demand.Charges[i])); at.ref != 0 {
+			at.shard.Slot(at.ref).Read((*slots.Value)(&counters[i]))
 		} else {
 			missing |= 1 << i
 		}
