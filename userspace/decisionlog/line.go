@@ -51,7 +51,7 @@ func appendRequest(line []byte, r *engine.Request, rules *gate.Rules) []byte {
 // safePath returns the target without what may be a secret, in a form that the policy takes for the same route.
 func safePath(r *engine.Request, rules *gate.Rules) string {
 	path, _, _ := strings.Cut(r.Target, "?")
-	if scheme, rest, isAbsolute := strings.Cut(path, "://"); isAbsolute && !strings.ContainsAny(scheme, `/\%#;`) {
+	if scheme, rest, isAbsolute := strings.Cut(path, "://"); isAbsolute && !strings.ContainsAny(scheme, `/\%#;:`) {
 		if path = "/"; strings.ContainsAny(rest, `/\#`) { // the authority can hold a password
 			path = rest[strings.IndexAny(rest, `/\#`):]
 		}

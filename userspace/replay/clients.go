@@ -54,8 +54,9 @@ func newClients(rules *policy.Policy, show bool) clients {
 // identify returns the zero Principal for a name that the agent would not accept either.
 func (c *clients) identify(record *trace.Record) policy.Principal {
 	who := record.Request.Principal
-	if record.ClientField != nil && record.Verdict == "" {
-		named := c.recall(spelling{record.ClientField, who.Client})
+	// The decision log's clients are names that the agent verified.
+	if field := record.ClientField; field != nil && (record.Verdict == "" || field.Name != "client") {
+		named := c.recall(spelling{field, who.Client})
 		if who.Org == "" && who.Project == "" && who.Plan == "" {
 			return named
 		}

@@ -45,7 +45,7 @@ organizations: {mill: {projects: {main: {clients: [listed, %s-listed]}}}}`, sha2
 		{"authorization", jwt(`{"sub":"app","tenant":{"id":42}}`), "42"},
 	} {
 		value := strings.ReplaceAll(c.value, "\x1b", `\u001b`)
-		run, records := start(rules, strings.NewReader(fmt.Sprintf(`{"ts":1835380800,"ip":"::1","request":"GET / HTTP/1.1",%q:"%s"}`, c.field, value)), c.field)
+		run, records := start(rules, strings.NewReader(fmt.Sprintf(`{"ts":1835380800,"ip":"::1","request":"GET / HTTP/1.1","verdict":"allow",%q:"%s"}`, c.field, value)), c.field)
 		if err := run.Run(records, func(*trace.Record) error { return nil }); err != nil {
 			t.Fatal(err)
 		}

@@ -93,7 +93,7 @@ func (p *parser) parse(line string, r *Record) (err error) {
 			return err
 		}
 	}
-	r.Verdict = p.text(verdictPart)
+	r.Verdict = p.verdict()
 	r.Served = r.Verdict != "" || p.found[statusPart].field != nil
 	if err := p.target(r); err != nil {
 		return err
@@ -105,6 +105,19 @@ func (p *parser) parse(line string, r *Record) (err error) {
 		return err
 	}
 	return p.cost(r)
+}
+
+// verdict is "" but on a line of weir's own: a firewall's log can have that key too.
+func (p *parser) verdict() string {
+	if p.found[verdictPart].field == nil {
+		return ""
+	}
+	for _, of := range [...]part{timePart, ipPart, methodPart, pathPart, requestPart} {
+		if field := p.found[of].field; field != nil && (field.Name != usual[of][0] || of == requestPart) {
+			return ""
+		}
+	}
+	return p.text(verdictPart)
 }
 
 func (p *parser) target(r *Record) (err error) {
