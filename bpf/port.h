@@ -76,7 +76,10 @@ static __always_inline const struct port *port_of(struct xdp_md *ctx, const stru
 
 	if (!all)
 		return NULL;
-	const struct port *port = &all->by_number[packet->port];
+	__u64 number = packet->port;
+
+	barrier_var(number); // or the compiler drops the mask, which older verifiers need after a byte swap
+	const struct port *port = &all->by_number[number & 0xffff];
 
 	if (config.has_destinations && port->by_destination)
 		port = port_at_destination(ctx, packet) ?: port;

@@ -193,12 +193,16 @@ static __always_inline bool is_token_request(struct line *line)
 VERIFIED_ONCE int reads_as_token_route(struct xdp_md *ctx, __u32 offset, __u64 length)
 {
 	struct line *line = element(&lines, 0);
+	// By way of the last byte's index, since Linux 6.1's verifier learns nothing from a comparison with 0.
+	__u64 last = length - 1;
 
-	barrier_var(length); // or the compiler checks a copy, and the verifier learns nothing of this
-	if (length > MAX_LINE)
-		length = MAX_LINE;
+	barrier_var(last);
+	if (last >= MAX_LINE)
+		last = MAX_LINE - 1;
+	barrier_var(last);
+	length = last + 1;
 	// Copied, since the data may lie in a later buffer of the frame.
-	if (!line || length < 1 || bpf_xdp_load_bytes(ctx, offset, line->text, length))
+	if (!line || bpf_xdp_load_bytes(ctx, offset, line->text, length))
 		return false;
 	line->text[length] = 0;
 	line->at = 0;
