@@ -38,7 +38,7 @@ type Status struct {
 func (s *Service) status() Status {
 	rules, now := s.Rules(), s.Now()
 	status := Status{
-		Process: s.Process(), Time: dateOf(now, now.Steady), Shadow: rules.Policy.Run.Shadow,
+		Process: s.Process(), Time: now.Time(), Shadow: rules.Policy.Run.Shadow,
 		Requests: s.Metrics.Requests(), Shadowed: s.Metrics.Shadowed(),
 		Penalties: map[string]int{"penalised": 0, "shed": 0, "shadow": 0},
 	}

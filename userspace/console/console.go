@@ -70,9 +70,9 @@ func Count[N int | int64 | uint64](number N) string {
 	return digits
 }
 
-// Span words a duration in its two largest units.
+// Span words a duration in its two largest units, rounded down.
 func Span(span time.Duration) string {
-	switch seconds := int64(max(span, 0).Round(time.Second).Seconds()); {
+	switch seconds := int64(max(span, 0).Seconds()); {
 	case seconds < 60:
 		return fmt.Sprintf("%ds", seconds)
 	case seconds < 3600:

@@ -66,9 +66,9 @@ export class Chart {
       );
       if (right > 480 || i % 2 === 0) parts.push(shape("text", { x: x(time), y: bottom + 17, "text-anchor": anchor }, utc(time)));
     }
-    for (const one of shown) {
+    // Lower series are drawn last, so that a sliver of refusals does not outline the whole stack in its colour.
+    for (const one of [...shown.filter((one) => !one.dashed).reverse(), ...shown.filter((one) => one.dashed)]) {
       const top = points(one.top);
-      // An edge is left out where its series is 0, or it would paint over the one beneath.
       const isDrawn = (i) => i > 0 && (one.rates[i] > 0 || one.rates[i - 1] > 0);
       const edge = top.map((point, i) => (isDrawn(i) ? "L" : "M") + point).join("");
       if (!one.dashed) parts.push(shape("polygon", { class: "area", "data-tone": one.tone, points: [...top, ...points(one.floor).reverse()].join(" ") }));

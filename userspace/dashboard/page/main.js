@@ -59,7 +59,7 @@ function showTiles({ status, timeline }) {
 
   const most = status.requests.find((tally) => tally.verdict !== "allow");
   const remarks = [
-    most && `most since the start: ${most.limit ?? most.verdict}`,
+    most && `mostly by ${most.limit ?? most.verdict}`,
     status.shadowed.length > 0 && `${total(status.shadowed)} held back by shadow mode`,
   ];
   const remark = remarks.filter(Boolean).join("; ") || "none since the start";

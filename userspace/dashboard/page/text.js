@@ -8,7 +8,7 @@ export const utc = (time) => new Date(time).toISOString().slice(11, 19);
 
 // span words the time between two dates in its two largest units.
 export function span(from, to) {
-  const seconds = Math.max(0, Math.round((new Date(to) - new Date(from)) / 1000));
+  const seconds = Math.max(0, Math.floor((new Date(to) - new Date(from)) / 1000));
   const part = (unit, within = Infinity) => Math.floor((seconds % within) / unit);
   if (seconds < 60) return `${seconds}s`;
   if (seconds < 3600) return `${part(60)}m ${part(1, 60)}s`;

@@ -112,7 +112,7 @@ func TestInteropDashboardOverXDP(t *testing.T) {
 	for _, carrier := range carriers {
 		rules += fmt.Sprintf("  %s: {projects: {%s: {clients: [%[1]s]}}}\n", carrier.org, carrier.project)
 	}
-	e := newEdge(t, edit(t, rules, "project-rate:", "seeding:", "max: 1400", "max: unlimited"))
+	e, b := newEdge(t, edit(t, rules, "project-rate:", "seeding:", "max: 1400", "max: unlimited")), newBrowser(t)
 	e.seed(func(send func(time.Duration, policy.Principal, string)) {
 		for _, carrier := range carriers {
 			for range carrier.tracked {
@@ -126,6 +126,8 @@ func TestInteropDashboardOverXDP(t *testing.T) {
 	for n, carrier := range carriers {
 		bearers = append(bearers, weirtest.Bearer(t, e.from(lab.Client4(n)), edgeURL, carrier.org))
 	}
+
+	b.do(chromedp.Navigate("http://" + e.relay(e.Agent) + "/#session=" + e.session()))
 
 	rounds, random, flooder := 20, rand.New(rand.NewPCG(1, 2)), lab.Client4(13)
 	if *screenshots != "" {
@@ -162,8 +164,6 @@ func TestInteropDashboardOverXDP(t *testing.T) {
 		}
 	}
 
-	b := newBrowser(t)
-	b.do(chromedp.Navigate("http://" + e.relay(e.Agent) + "/#session=" + e.session()))
 	b.await("#facts", "XDP on edge0 (native)")
 	b.await("#penalties tbody tr:first-child", "Shed in XDP")
 	b.await("#usage tbody tr:first-child", "100,000 of 100,000")
