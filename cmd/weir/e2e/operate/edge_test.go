@@ -65,7 +65,7 @@ func (e *edge) dialling(dial lab.DialFunc) *http.Client {
 
 func (e *edge) from(sender netip.Addr) *http.Client {
 	if e.clients[sender] == nil {
-		e.clients[sender] = e.dialling(e.Pair.Client.DialFrom(sender))
+		e.clients[sender] = e.dialling(e.Client.DialFrom(sender))
 	}
 	return e.clients[sender]
 }
@@ -86,7 +86,7 @@ func (e *edge) offend(sender netip.Addr, floods bool) {
 // knock sends count SYNs to the proxy, all alike.
 func (e *edge) knock(sender netip.Addr, count int) {
 	var socket *net.IPConn
-	check(e.t, e.Pair.Client.Do(func() (err error) {
+	check(e.t, e.Client.Do(func() (err error) {
 		socket, err = net.ListenIP("ip4:6", &net.IPAddr{IP: sender.AsSlice()})
 		return err
 	}))
