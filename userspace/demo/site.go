@@ -45,7 +45,7 @@ func newSite() (*site, error) {
 	}
 	s, err := newLab()
 	if errors.Is(err, syscall.EPERM) { // as in most containers
-		return &site{edge: loopback, whyNoXDP: "Root lacks the capabilities for XDP here"}, nil
+		return &site{edge: loopback, whyNoXDP: "Root lacks the capabilities for XDP"}, nil
 	}
 	return s, err
 }
