@@ -8,7 +8,7 @@ as_root() {
 	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# from_debian PACKAGE... installs those that are missing.
+# from_debian PACKAGE... installs those that are missing. A server is neither started nor enabled: tests run their own.
 from_debian() {
 	local package missing=()
 	for package; do
@@ -20,9 +20,23 @@ from_debian() {
 		return 1
 	fi
 	as_root apt-get -o DPkg::Lock::Timeout=300 update -qq
-	as_root env DEBIAN_FRONTEND=noninteractive \
+	without_services as_root env DEBIAN_FRONTEND=noninteractive \
 		apt-get -o DPkg::Lock::Timeout=300 install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+	for package in "${missing[@]}"; do
+		[ ! -e "/etc/init.d/$package" ] || as_root update-rc.d "$package" disable
+	done
 }
+
+# without_services COMMAND... runs it under a rule that keeps Debian from starting the servers that it installs.
+without_services() (
+	rule=/usr/sbin/policy-rc.d
+	if [ ! -e $rule ]; then
+		trap 'as_root rm -f $rule' EXIT
+		printf '#!/bin/sh\nexit 101\n' | as_root tee $rule >/dev/null
+		as_root chmod 755 $rule
+	fi
+	"$@"
+)
 
 # from_conda PACKAGE[=VERSION] installs it from conda-forge; its programs are then in $WEIR_TOOLS/PACKAGE/bin.
 from_conda() {

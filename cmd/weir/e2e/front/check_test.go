@@ -198,7 +198,7 @@ func TestStopFinishesACheckInFlight(t *testing.T) {
 	replies := bufio.NewReader(conn)
 	fmt.Fprint(conn, "POST /check HTTP/1.1\r\nHost: weir\r\nX-Forwarded-Method: GET\r\nX-Forwarded-Uri: /health\r\n",
 		"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n")
-	must(http.ReadResponse(replies, nil)).Body.Close()
+	readHead(replies) // 100 Continue
 	var stop sync.WaitGroup
 	defer stop.Wait()
 	stop.Go(agent.Stop)
@@ -208,8 +208,7 @@ func TestStopFinishesACheckInFlight(t *testing.T) {
 	})
 	time.Sleep(500 * time.Millisecond) // until idle connections are being closed
 	fmt.Fprint(conn, "{}")
-	reply := must(http.ReadResponse(replies, nil))
-	if reply.Body.Close(); reply.StatusCode != http.StatusOK || !reply.Close {
-		t.Errorf("the last check got %d %v", reply.StatusCode, reply.Header)
+	if reply, closes := readHead(replies); reply.Status != http.StatusOK || !closes {
+		t.Errorf("the last check got %d %v", reply.Status, reply.Header)
 	}
 }

@@ -175,9 +175,8 @@ func TestAPassedSocketQueuesChecksOverARestart(t *testing.T) {
 		fmt.Fprint(conn, "GET /check HTTP/1.1\r\nHost: weir\r\nX-Forwarded-Method: GET\r\nX-Forwarded-Uri: /a\r\nX-Weir-Client: web\r\n\r\n")
 		agent := weirtest.StartWith(t, activate, "--config", config, "--state-dir", state, "--check-listen", where)
 		hears("READY=1")
-		reply := must(http.ReadResponse(bufio.NewReader(conn), nil))
-		if reply.Body.Close(); !strings.Contains(reply.Header.Get("RateLimit"), fmt.Sprintf(";r=%d;", 19-used)) {
-			t.Errorf("the queued check got %d %v", reply.StatusCode, reply.Header)
+		if reply, _ := readHead(bufio.NewReader(conn)); !strings.Contains(reply.Header.Get("RateLimit"), fmt.Sprintf(";r=%d;", 19-used)) {
+			t.Errorf("the queued check got %d %v", reply.Status, reply.Header)
 		}
 		agent.Reload()
 		hears("RELOADING=1\nMONOTONIC_USEC=")

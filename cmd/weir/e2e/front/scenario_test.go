@@ -69,7 +69,7 @@ func (s *site) playQuota(t *testing.T, front quirks) {
 	const target = "/track/v1?n=a%2Fb"
 	for used := 1; used <= 5; used++ {
 		reply := weirtest.Do(t, client, "POST", siteURL+target, "parcel", "Authorization", bearer)
-		if seen := arrived(t, reply, "acme/web"); seen.Method != "POST" || seen.Target != target || seen.Body != "parcel" {
+		if seen := arrived(t, reply, "acme/web"); seen.Method != http.MethodPost || seen.Target != target || seen.Body != "parcel" {
 			t.Errorf("the request was changed: %+v", seen)
 		}
 		left, terms := reply.Header.Get("RateLimit"), reply.Header.Get("RateLimit-Policy")
@@ -187,7 +187,7 @@ func (s *site) playOutage(status int) {
 		return reply.Status == status
 	})
 	if status == http.StatusOK {
-		if seen := arrived(t, reply, ""); seen.Method != "POST" || seen.Body != "parcel" || strings.Contains(reply.Body, "victim") {
+		if seen := arrived(t, reply, ""); seen.Method != http.MethodPost || seen.Body != "parcel" || strings.Contains(reply.Body, "victim") {
 			t.Errorf("the unchecked request arrived as %+v", seen)
 		}
 	}

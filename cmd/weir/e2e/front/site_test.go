@@ -2,6 +2,7 @@
 package front_test
 
 import (
+	"bufio"
 	"encoding/json"
 	"io"
 	"net"
@@ -73,6 +74,16 @@ func arrived(t *testing.T, reply weirtest.Reply, tenant string) (seen arrival) {
 	return seen
 }
 
+// readHead reads a response that has no body.
+func readHead(from *bufio.Reader) (reply weirtest.Reply, closes bool) {
+	response, err := http.ReadResponse(from, nil)
+	if err != nil {
+		panic(err)
+	}
+	defer response.Body.Close()
+	return weirtest.Reply{Status: response.StatusCode, Header: response.Header}, response.Close
+}
+
 func serve(t *testing.T, listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }()
@@ -112,7 +123,7 @@ func (s *site) addCDN() {
 	must(s.AddSecondLink())
 	serve(s.t, must(s.Client.Listen("tcp", strings.TrimPrefix(cdnURL, "http://"))), &httputil.ReverseProxy{
 		Transport: s.client(s.Client.DialContext).Transport,
-		Director: func(r *http.Request) { //nolint:staticcheck // Rewrite would remove a client's X-Forwarded lines
+		Director: func(r *http.Request) { // Rewrite would remove a client's X-Forwarded lines
 			r.URL.Scheme, r.URL.Host = "http", netip.AddrPortFrom(lab.SecondEdge4, 80).String()
 		},
 	})
