@@ -3,7 +3,6 @@
 package front_test
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,10 +19,6 @@ type proxy struct {
 	command   func(dir string) *exec.Cmd
 	whileDown int // the status, where it refuses
 	quirks
-}
-
-func condaTool(name string) string {
-	return filepath.Join(cmp.Or(os.Getenv("WEIR_TOOLS"), os.Getenv("HOME")+"/.cache/weir/tools"), name, "bin", name)
 }
 
 const nginxMain = `daemon off; master_process off; pid nginx.pid; error_log stderr info;
@@ -45,11 +40,11 @@ var proxies = map[string]proxy{
 	}},
 	// A site that is only a port gets no automatic HTTPS.
 	"caddy": {recipes: []string{"caddy/Caddyfile"}, whileDown: 503, command: func(string) *exec.Cmd {
-		return exec.Command(condaTool("caddy"), "run")
+		return exec.Command(weirtest.Tool("caddy", "caddy"), "run")
 	}},
 	"traefik": {
 		recipes: []string{"traefik/weir.yaml", "traefik/traefik.yaml"}, whileDown: 500, quirks: quirks{dropsAllowances: true},
-		command: func(string) *exec.Cmd { return exec.Command(condaTool("traefik"), "--configFile", "traefik.yaml") },
+		command: func(string) *exec.Cmd { return exec.Command(weirtest.Tool("traefik", "traefik"), "--configFile", "traefik.yaml") },
 	},
 }
 

@@ -4,11 +4,9 @@ package packages_test
 
 import (
 	"bufio"
-	"cmp"
 	"debug/elf"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -128,14 +126,14 @@ func TestInteropServiceWithoutXDPShedsItsCapabilities(t *testing.T) {
 
 func TestInteropBuildFromAClone(t *testing.T) {
 	e := newEdge(t)
-	clone := filepath.Join(cmp.Or(os.Getenv("WEIR_TOOLS"), os.Getenv("HOME")+"/.cache/weir/tools"), "clone")
+	program := weirtest.Tool("clone", "weir")
 	weirtest.StartWith(t, func(command *exec.Cmd) error {
-		command.Path, command.Dir = clone+"/bin/weir", clone
+		command.Path, command.Dir = program, filepath.Join(program, "../..")
 		return e.Edge.Start(command)
 	}, "--config", "configs/fedex.yaml", "--listen", ":8080", "--upstream", "http://127.0.0.1:9000")
 	e.meetFedExPreset(t)
 
-	demo := exec.Command(clone+"/bin/weir", "demo")
+	demo := exec.Command(program, "demo")
 	demo.Dir = t.TempDir()
 	if output, err := demo.CombinedOutput(); err != nil {
 		t.Errorf("weir demo: %v\n%s", err, output)
