@@ -16,6 +16,8 @@ const (
 	// A survey reads every counter. Resting this many times as long as it took keeps it to a twentieth of a core,
 	// however often the metrics are scraped.
 	surveyRest = 19
+	// longestPerCounter keeps a survey that was merely held up, as by a paused machine, from earning a long rest.
+	longestPerCounter = 10 * time.Microsecond
 	// surveyPatience is how long a reader waits for a new survey before it takes the one before.
 	surveyPatience = time.Second
 )
@@ -30,6 +32,7 @@ type Survey struct {
 	Fullest  []Usage   `json:"fullest"`
 	Error    string    `json:"error,omitempty"`
 
+	read   int
 	quotas map[string]*quotaFill
 }
 
@@ -58,7 +61,8 @@ func (s *Service) RunSurveys(ctx context.Context) {
 		}
 		began := time.Now()
 		survey := s.takeSurvey(ctx)
-		s.surveys.publish(survey, max(surveyRest*time.Since(began), s.SurveyGap))
+		took := min(time.Since(began), time.Duration(survey.read+1000)*longestPerCounter)
+		s.surveys.publish(survey, max(surveyRest*took, s.SurveyGap))
 	}
 }
 
@@ -103,7 +107,7 @@ func (s *Service) takeSurvey(ctx context.Context) *Survey {
 	}
 	fullest := ranking[Usage]{most: surveyRows, compare: fullestFirst}
 	err := rules.Usage(now, nil, func(counter engine.Usage) bool {
-		if counter.Used == 0 {
+		if survey.read++; counter.Used == 0 {
 			return true
 		}
 		survey.Counters++

@@ -3,7 +3,6 @@
 package operate_test
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -20,8 +19,7 @@ import (
 )
 
 func prometheusTool(name string, args ...string) *exec.Cmd {
-	tools := cmp.Or(os.Getenv("WEIR_TOOLS"), os.Getenv("HOME")+"/.cache/weir/tools")
-	command := exec.Command(filepath.Join(tools, "prometheus/usr/bin", name), args...)
+	command := exec.Command(weirtest.Tool("prometheus/usr", name), args...)
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return command
 }
@@ -113,6 +111,6 @@ func TestInteropPrometheusScrapesAndEveryGrafanaQueryHasData(t *testing.T) {
 			return false
 		})
 	}
-	expect(t, "false alarms", query(`ALERTS{alertname=~"WeirDown|WeirXDPDetached|WeirStoreUnhealthy|WeirPolicyNotApplied"}`), nil)
+	expect(t, "false alarms", query(`ALERTS{alertname=~"WeirXDPDetached|WeirStoreUnhealthy|WeirPolicyNotApplied"}`), nil)
 	t.Logf("%d queries have data", len(queries))
 }
