@@ -13,13 +13,19 @@ const MaxRows = 200_000
 // ledger holds rows by their counter's key. It copies the key, so no row keeps a line of the log alive.
 type ledger[Row any] struct {
 	rows    map[string]*Row
-	order   func(a, b *Row) int // the one that matters more first
+	weigh   func(*Row) weight
 	key     []byte
 	dropped int
 }
 
-func newLedger[Row any](order func(a, b *Row) int) ledger[Row] {
-	return ledger[Row]{rows: map[string]*Row{}, order: order}
+// weight orders rows, the greatest first.
+type weight struct {
+	size float64
+	tie  int64
+}
+
+func newLedger[Row any](weigh func(*Row) weight) ledger[Row] {
+	return ledger[Row]{rows: map[string]*Row{}, weigh: weigh}
 }
 
 // row returns the row for the parts of subject that by names, which is the zero Row if it is new.
@@ -43,17 +49,18 @@ func (l *ledger[Row]) row(tag byte, name string, by limit.By, subject *limit.Sub
 }
 
 type entry[Row any] struct {
-	key string
-	row *Row
+	weight // kept here, so that sorting need not visit the rows
+	key    string
+	row    *Row
 }
 
 func (l *ledger[Row]) sorted() []entry[Row] {
 	entries := make([]entry[Row], 0, len(l.rows))
 	for key, row := range l.rows {
-		entries = append(entries, entry[Row]{key, row})
+		entries = append(entries, entry[Row]{l.weigh(row), key, row})
 	}
 	slices.SortFunc(entries, func(a, b entry[Row]) int {
-		if order := l.order(a.row, b.row); order != 0 {
+		if order := cmp.Or(cmp.Compare(b.size, a.size), cmp.Compare(b.tie, a.tie)); order != 0 {
 			return order
 		}
 		return cmp.Compare(a.key, b.key)

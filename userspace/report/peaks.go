@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"time"
 
 	"weir/userspace/address"
@@ -20,8 +19,6 @@ type peakRow struct {
 	recent           []clock.Micros // of a threshold: the requests in its window
 }
 
-func (p *peakRow) share() float64 { return float64(p.asked) / float64(p.max) }
-
 func (p *peakRow) reach(at clock.Instant, asked, used, most int64) {
 	if p.used = max(p.used, used); asked > p.asked {
 		p.asked, p.max, p.at = asked, most, at.Wall
@@ -35,7 +32,7 @@ func newPeaks(rules *policy.Policy) peaks {
 	tables := make(peaks, len(rules.Compiled)+len(rules.Rule.Thresholds))
 	for i := range tables {
 		// Of equals, the latest matters most: it may still be climbing.
-		tables[i] = newLedger(func(a, b *peakRow) int { return cmp.Or(cmp.Compare(b.share(), a.share()), cmp.Compare(b.at, a.at)) })
+		tables[i] = newLedger(func(row *peakRow) weight { return weight{float64(row.asked) / float64(row.max), int64(row.at)} })
 	}
 	return tables
 }

@@ -1,8 +1,6 @@
 package report
 
 import (
-	"cmp"
-
 	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/engine"
@@ -26,9 +24,7 @@ type refusals struct {
 }
 
 func newRefusals() refusals {
-	return refusals{ledger: newLedger(func(a, b *refusalRow) int {
-		return cmp.Or(cmp.Compare(b.requests, a.requests), cmp.Compare(a.first, b.first))
-	})}
+	return refusals{ledger: newLedger(func(row *refusalRow) weight { return weight{float64(row.requests), -int64(row.first)} })}
 }
 
 func causeOf(trial *replay.Trial) Cause {

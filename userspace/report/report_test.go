@@ -168,7 +168,7 @@ func TestWideningATimelineKeepsEachCountInItsBin(t *testing.T) {
 }
 
 func TestAFullTableKeepsItsLargestRows(t *testing.T) {
-	table := newLedger(func(a, b *int) int { return *b - *a })
+	table := newLedger(func(row *int) weight { return weight{size: float64(*row)} })
 	row := func(name string) *int {
 		return table.row(0, "", limit.ByOrg, &limit.Subject{Org: limit.Name{Text: name}})
 	}
