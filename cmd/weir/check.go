@@ -21,7 +21,7 @@ func checkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := agent.CheckFiles(rules); err != nil {
+		if err := agent.Check(rules); err != nil {
 			return err
 		}
 		out := command.OutOrStdout()

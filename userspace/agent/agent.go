@@ -92,19 +92,6 @@ func Run(ctx context.Context, rules *policy.Policy, options Options) (err error)
 	return a.serve(ctx, rules)
 }
 
-func checkRun(rules *policy.Policy) error {
-	run := &rules.Run
-	switch {
-	case run.Upstream != "" && run.Listen == "":
-		return errors.New("--upstream needs --listen, the address on which clients reach weir")
-	case run.Listen+run.CheckListen+run.EnvoyListen+run.WebhookListen == "" && len(run.Interface) == 0:
-		return errors.New("nothing to do: give --listen and --upstream, --check-listen, --envoy-listen, --webhook-listen or --interface")
-	case (run.TLSCert == "") != (run.TLSKey == ""):
-		return errors.New("TLS needs both --tls-cert and --tls-key")
-	}
-	return nil
-}
-
 // policy returns the policy in force, with --shadow applied.
 func (a *Agent) policy() *policy.Policy { return a.gate.Rules().Policy }
 

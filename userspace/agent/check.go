@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -11,8 +12,38 @@ import (
 	"weir/userspace/proxy"
 )
 
-// CheckFiles reads the keys and certificates that a policy names, as a start would. It opens no connection.
-func CheckFiles(rules *policy.Policy) error {
+// checkRun says why an agent cannot start with these settings.
+func checkRun(rules *policy.Policy) error {
+	switch run := &rules.Run; {
+	case run.Upstream != "" && run.Listen == "":
+		return errors.New("--upstream needs --listen, the address on which clients reach weir")
+	case run.Listen+run.CheckListen+run.EnvoyListen+run.WebhookListen == "" && len(run.Interface) == 0:
+		return errors.New("nothing to do: give --listen and --upstream, --check-listen, --envoy-listen, --webhook-listen or --interface")
+	}
+	return checkNeeds(rules)
+}
+
+// checkNeeds says which setting lacks another.
+func checkNeeds(rules *policy.Policy) error {
+	switch run := &rules.Run; {
+	case (run.TLSCert == "") != (run.TLSKey == ""):
+		return errors.New("TLS needs both --tls-cert and --tls-key")
+	case run.ProxyProtocol && len(rules.Addresses.TrustedProxies) == 0:
+		return errors.New("--proxy-protocol needs addresses.trusted_proxies, the peers that will send a PROXY header")
+	case run.WebhookListen != "" && run.TLSCert == "":
+		return errors.New("--webhook-listen needs --tls-cert and --tls-key: Kubernetes calls webhooks over TLS only")
+	case run.WebhookListen != "" && len(rules.Kubernetes.Clusters) == 0:
+		return errors.New("--webhook-listen needs kubernetes.clusters in the policy, to know whose pods they are")
+	}
+	return nil
+}
+
+// Check checks the settings, and reads the keys and certificates that they name, as a start would. It opens no
+// connection.
+func Check(rules *policy.Policy) error {
+	if err := checkNeeds(rules); err != nil {
+		return err
+	}
 	offline := rules.Identity
 	if offline.JWT != nil && offline.JWT.JWKSURL != "" {
 		offline.JWT = nil
@@ -28,7 +59,7 @@ func CheckFiles(rules *policy.Policy) error {
 			return err
 		}
 	}
-	if run.TLSCert != "" || run.TLSKey != "" {
+	if run.TLSCert != "" {
 		if _, err := listen.LoadCertificate(string(run.TLSCert), string(run.TLSKey)); err != nil {
 			return err
 		}

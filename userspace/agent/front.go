@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 
@@ -22,12 +21,9 @@ func (a *Agent) startFrontDoors(*policy.Policy) (err error) {
 	return err
 }
 
-func (a *Agent) proxyProtocol(rules *policy.Policy) (func(net.Listener) net.Listener, error) {
-	if len(rules.Addresses.TrustedProxies) == 0 {
-		return nil, errors.New("--proxy-protocol needs addresses.trusted_proxies, the peers that will send a PROXY header")
-	}
+func (a *Agent) proxyProtocol(rules *policy.Policy) func(net.Listener) net.Listener {
 	isTrusted := func(peer netip.Addr) bool { return a.policy().TrustedProxies.Contains(peer) }
 	return func(listener net.Listener) net.Listener {
 		return listen.WithProxyProtocol(listener, isTrusted, rules.Server.HeaderTimeout.Std())
-	}, nil
+	}
 }

@@ -42,9 +42,7 @@ func (a *Agent) startProxy(rules *policy.Policy) error {
 	}
 	server := proxy.NewServer(handler, secure)
 	if a.run.ProxyProtocol {
-		if server.Wrap, err = a.proxyProtocol(rules); err != nil {
-			return err
-		}
+		server.Wrap = a.proxyProtocol(rules)
 	}
 	a.proxyAddr, err = a.listen("proxy", a.run.Listen, server)
 	return err

@@ -23,7 +23,7 @@ func loadOwnPolicy(path string) (*policy.Policy, error) {
 		return nil, fmt.Errorf("%s lists upstreams, and the demo's traffic must reach only its sample API: give it a copy without them", path)
 	}
 	rules.Run = policy.Run{} // the demo has its own settings
-	return rules, weiragent.CheckFiles(rules)
+	return rules, weiragent.Check(rules)
 }
 
 func (d *demo) startOwn(ctx context.Context, rules *policy.Policy) error {

@@ -90,7 +90,7 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 	if err := stream.Decode(&document); errors.Is(err, io.EOF) {
 		return nil, errors.New("the policy is empty: it needs at least `version: 1`")
 	} else if err != nil {
-		return nil, syntaxError(err)
+		return nil, syntaxError(err, text)
 	}
 	for {
 		var extra yaml.Node
@@ -98,16 +98,20 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return document.Content[0], nil
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, syntaxError(err, text)
 		case !isNull(extra.Content[0]):
 			return nil, fmt.Errorf("line %d: a second YAML document begins: a policy is one, so remove the ---", extra.Line)
 		}
 	}
 }
 
-func syntaxError(err error) error {
+func syntaxError(err error, text []byte) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
+	case bytes.Contains(text, []byte("\n```")):
+		message += " (remove the ``` lines around the policy)"
+	case bytes.Contains(text, []byte(":\u00a0")), bytes.Contains(text, []byte("\n\u00a0")):
+		message += " (the file has no-break spaces, as from a web page: replace them with plain ones)"
 	case strings.Contains(message, "cannot start any token"):
 		message += " (indent with spaces, not tabs)"
 	case strings.Contains(message, "expected ',' or"):

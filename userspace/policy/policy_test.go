@@ -128,6 +128,8 @@ func TestAFaultGivesItsLineAndTheLikelyFix(t *testing.T) {
 		{"/track/*]", "/track/{id}]", "quote a route that has a {name}"},
 		{"  track: [/track/*]", "  track: [/track/*]\n  more: [/TRACK/*]", `line 11: this already belongs to capability "track"`},
 		{"  oauth", "\toauth", "indent with spaces"},
+		{"dialect: ", "dialect:\u00a0", "no-break spaces"},
+		{clean, "```yaml\n" + clean + "```\n", "remove the ``` lines"},
 		{"acme:", "acm\xe9:", "save the file as UTF-8"},
 		{"  routes: [POST /oauth/token]\n", "", "add token_service.routes"},
 		{"addresses:", "---\naddresses:", "line 30: a second YAML document"},

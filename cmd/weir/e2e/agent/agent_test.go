@@ -164,6 +164,7 @@ func TestAMistakeOnTheCommandLineNamesItsCause(t *testing.T) {
 		"give --config":                     {"run"},
 		"no such file":                      {"check", "--config", "missing.yaml"},
 		`unknown key "limts"`:               {"check", "--config", preset(t, "limits:", "limts:")},
+		"--webhook-listen needs --tls-cert": {"check", "--config", config, "--webhook-listen", ":8443"},
 		"nothing to do":                     run(),
 		"--upstream needs --listen":         run(upstream),
 		"--listen needs --upstream":         run("--listen", "127.0.0.1:0"),
