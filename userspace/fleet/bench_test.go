@@ -5,6 +5,7 @@ package fleet
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -69,6 +70,12 @@ func BenchmarkSettle(b *testing.B) {
 				b.ReportMetric(float64(cpuTime(b, 0)-node)/float64(b.N), "node-ns/op")
 				b.ReportMetric(float64(cpuTime(b, server.PID())-store)/float64(b.N), "store-ns/op")
 				b.ReportMetric(float64(b.N)/float64(n.tally.roundTrips.Load()-trips), "per-trip")
+				if projects > 1 {
+					var memory float64
+					_, info, _ := strings.Cut(server.Do("INFO", "memory"), "used_memory:")
+					must(fmt.Sscan(info, &memory))
+					b.ReportMetric(memory/float64(projects), "store-B/project")
+				}
 				if n.tally.inOutage.Load() > 0 {
 					b.Error("there was an outage")
 				}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
 	"weir/userspace/clock"
 	"weir/userspace/policy"
@@ -49,11 +50,12 @@ type Store struct {
 	trouble atomic.Pointer[error] // why the latest attempt failed
 	cluster atomic.Bool
 
-	asking   *semaphore.Weighted
-	queue    queue
-	refusals refusals
-	box      box
-	tally    tally
+	asking    *semaphore.Weighted
+	recalling singleflight.Group // by token
+	queue     queue
+	refusals  refusals
+	box       box
+	tally     tally
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -332,5 +334,66 @@ func TestInteropAClusterWithAShardDownIsOneOutage(t *testing.T) {
 	each(func(demand *limit.Demand) { n.expectUsed(demand, 5) })
 	if outages := n.tally.outages.Load(); outages != 1 {
 		t.Errorf("%d outages", outages)
+	}
+}
+
+func TestInteropAFloodOfTokenRequestsLeavesRoomForLimits(t *testing.T) {
+	on, url := storetest.NewClock(), valkeySite.Start(t).URL()
+	n, other := newNode(t, on.Now).connect(url), newNode(t, on.Now).connect(url)
+	check(t, n.asking.Acquire(t.Context(), mostAsking))
+	n.expectAdmitted(5, 10, acme(storetest.Daily(5)))
+	other.expectUsed(acme(storetest.Daily(5)), 5)
+
+	n.Use(rules("deadline: 5ms"))
+	if _, err := n.Recall(on.Now(), store.TokenHash{1}); err == nil {
+		t.Error("a token that was not looked up is called unknown")
+	}
+	n.offend(sender(1))
+	other.awaitBox("192.0.2.1")
+}
+
+func TestInteropManyNodesReadAllCountersAtOnce(t *testing.T) {
+	on, server := storetest.NewClock(), valkeySite.Start(t)
+	first := newNode(t, on.Now)
+	const orgs = 5000
+	for org := range orgs {
+		first.admit(1, storetest.Demand(fmt.Sprint(org), "web", storetest.Daily(5)))
+	}
+	var readers sync.WaitGroup
+	for _, n := range []*node{first.connect(server.URL()), newNode(t, on.Now).connect(server.URL()), newNode(t, on.Now).connect(server.URL())} {
+		readers.Go(func() {
+			read := 0
+			if err := n.Counters(on.Now(), nil, func(limit.Key, limit.Counter) bool { read++; return true }); err != nil || read != orgs {
+				t.Errorf("%d counters, %v", read, err)
+			}
+		})
+	}
+	readers.Wait()
+	if left := server.Do("KEYS", "*"+readersRoll); left != "[]" {
+		t.Errorf("readers still count: %s", left)
+	}
+}
+
+// A counter that is written in place keeps the expiry that it has, which must be right by then.
+func TestInteropACounterOutlastsWhatItCounts(t *testing.T) {
+	on, server := storetest.NewClock(), valkeySite.Start(t)
+	n, charge := newNode(t, on.Now).connect(server.URL()), storetest.Window(100)
+	key := limit.Key{Limit: charge.Limit, By: charge.By, Subject: acme().Subject}
+	for _, step := range []struct {
+		terms limit.Terms
+		lasts clock.Micros
+	}{
+		{limit.Terms{Shape: limit.Window, Per: 10 * clock.Second}, clock.Second},
+		{limit.Terms{Shape: limit.Window, Per: clock.Day}, clock.Day / 2},
+		{limit.Terms{Shape: limit.Daily}, 2 * clock.Day},
+		{limit.Terms{Shape: limit.Monthly}, 31 * clock.Day},
+		{limit.Terms{Shape: limit.Bucket, Refill: limit.NewRate(1, 10*clock.Day)}, 99 * clock.Day},
+	} {
+		charge.Terms = step.terms
+		charge.Terms.Max = 100
+		n.expectAdmitted(2, 2, acme(charge))
+		if ttl := must(strconv.ParseInt(server.Do("TTL", n.keys.counter(&key)), 10, 64)); ttl < step.lasts.CeilSeconds() {
+			t.Errorf("%+v lasts %d s", step.terms, ttl)
+		}
 	}
 }

@@ -57,6 +57,12 @@ func (s *Store) Recall(now clock.Instant, token store.TokenHash) (string, error)
 	if client, err := s.mirror.Recall(now, token); client != "" {
 		return client, err
 	}
+	client, err, _ := s.recalling.Do(string(token[:]), func() (any, error) { return s.fetchToken(token) })
+	return client.(string), err
+}
+
+func (s *Store) fetchToken(token store.TokenHash) (string, error) {
+	now := s.clocks.now()
 	answer, err := s.ask(s.tokenCall(token, "get"))
 	if err != nil || answer.number(1) <= 0 {
 		return "", err

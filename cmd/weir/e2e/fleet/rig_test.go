@@ -22,7 +22,7 @@ const size = 3
 
 // rig is three edges, each with XDP, between a client host and a store host. One sample API answers behind all.
 type rig struct {
-	t       *testing.T
+	t       testing.TB
 	client  *lab.Host
 	site    fleettest.Site
 	edges   []*edge
@@ -54,7 +54,7 @@ func end(host *lab.Host, name string, addresses ...string) lab.End {
 	return end
 }
 
-func newRig(t *testing.T, program fleettest.Program) *rig {
+func newRig(t testing.TB, program fleettest.Program) *rig {
 	network := labtest.New(t)
 	front, back := must(network.AddSwitch()), must(network.AddSwitch())
 	r := &rig{t: t, client: must(network.AddHost()), clients: map[int]*http.Client{}}

@@ -4,6 +4,7 @@ package fleet_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -133,4 +134,26 @@ func TestInteropCheckStore(t *testing.T) {
 	for _, command := range []string{"check-store", "run"} {
 		weirtest.Fails(t, append([]string{command, "--store", "valkey://:wrong@" + server.Address()}, onLoopback(t, config)...), "WRONGPASS")
 	}
+}
+
+// BenchmarkPenaltyReachesXDP times the request that earns a penalty on one edge until the others' XDP maps have it.
+// That includes reading their metrics, which is how it sees.
+func BenchmarkPenaltyReachesXDP(b *testing.B) {
+	r := newRig(b, fleettest.Valkey)
+	r.join(r.site.Start(b, "appendonly yes").URL())
+	var took []time.Duration
+	for b.Loop() {
+		var began time.Time
+		for range 15 {
+			began = time.Now()
+			weirtest.AskToken(b, r.from(1), r.edges[0].url(), "app")
+		}
+		r.awaitAll("weir_xdp_table_entries", 1, penaltyTable)
+		took = append(took, time.Since(began))
+		r.command(r.edges[0], "pardon", address(1))
+		r.awaitAll("weir_xdp_table_entries", 0, penaltyTable)
+	}
+	slices.Sort(took)
+	b.ReportMetric(took[len(took)/2].Seconds()*1000, "p50-ms")
+	b.ReportMetric(took[len(took)*99/100].Seconds()*1000, "p99-ms")
 }
