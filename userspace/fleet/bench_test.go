@@ -1,9 +1,10 @@
-//go:build interop
+//go:build interop && bench
 
 package fleet
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -11,24 +12,15 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/fleet/fleettest"
+	"weir/userspace/lab/labtest"
 	"weir/userspace/limit"
 	"weir/userspace/store"
 	"weir/userspace/store/storetest"
 	"weir/userspace/threshold"
 )
-
-// cpuTime is what a process has used; 0 names this one.
-func cpuTime(b *testing.B, pid int) time.Duration {
-	const scheduledTime = 2
-	var used unix.Timespec
-	check(b, unix.ClockGettime(int32(^pid<<3|scheduledTime), &used))
-	return time.Duration(used.Nano())
-}
 
 // BenchmarkSettle has 64 callers charge the FedEx preset's three limits, and gives CPU time per decision.
 func BenchmarkSettle(b *testing.B) {
@@ -65,10 +57,10 @@ func BenchmarkSettle(b *testing.B) {
 				warm()
 				b.ReportAllocs()
 				b.ResetTimer()
-				node, store, trips := cpuTime(b, 0), cpuTime(b, server.PID()), n.tally.roundTrips.Load()
+				node, store, trips := labtest.CPU(b, os.Getpid()), labtest.CPU(b, server.PID()), n.tally.roundTrips.Load()
 				run(b.N)
-				b.ReportMetric(float64(cpuTime(b, 0)-node)/float64(b.N), "node-ns/op")
-				b.ReportMetric(float64(cpuTime(b, server.PID())-store)/float64(b.N), "store-ns/op")
+				b.ReportMetric(float64(labtest.CPU(b, os.Getpid())-node)/float64(b.N), "node-ns/op")
+				b.ReportMetric(float64(labtest.CPU(b, server.PID())-store)/float64(b.N), "store-ns/op")
 				b.ReportMetric(float64(b.N)/float64(n.tally.roundTrips.Load()-trips), "per-trip")
 				if projects > 1 {
 					var memory float64

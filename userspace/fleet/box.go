@@ -135,6 +135,9 @@ func (s *Store) applyChanges(answer *reply, afresh bool) {
 		case recordPardon:
 			s.applyPardon(now, senderOf(id), changed.since, afresh)
 		case recordPenalty, recordShadow:
+			if changed.ends <= now.Steady {
+				continue // it would lend its shedding to a later penalty
+			}
 			if held, _ := s.mirror.Penalty(now, senderOf(id), id[:1] == recordShadow); held.Until <= changed.ends+clock.Second {
 				delete(s.box.unsent, id)
 			}

@@ -27,14 +27,7 @@ type Program string
 const Redis Program = "redis-server"
 
 // Valkey is conda-forge's server.
-var Valkey = Program(filepath.Join(toolsDir(), "valkey-server", "bin", "valkey-server"))
-
-func toolsDir() string {
-	if dir := os.Getenv("WEIR_TOOLS"); dir != "" {
-		return dir
-	}
-	return filepath.Join(os.Getenv("HOME"), ".cache", "weir", "tools")
-}
+var Valkey = Program(weirtest.Tool("valkey-server", "valkey-server"))
 
 // Each runs a test with either server.
 func Each(t *testing.T, test func(*testing.T, Program)) {
