@@ -77,6 +77,22 @@ func checkEthernet(device *netlink.LinkAttrs) error {
 		"name an Ethernet interface, or run without --interface", device.Name)
 }
 
+// checkNesting refuses a bond or a bridge together with a member of it, as each packet would meet the guard twice.
+func checkNesting(names []string) error {
+	byIndex := map[int]*netlink.LinkAttrs{}
+	for _, name := range names {
+		if device, err := findInterface(name); err == nil { // attaching reports the rest
+			byIndex[device.Index] = device
+		}
+	}
+	for _, device := range byIndex {
+		if master := byIndex[device.MasterIndex]; master != nil {
+			return fmt.Errorf("interface %[1]s is a member of %[2]s: name only %[2]s, or only its members", device.Name, master.Name)
+		}
+	}
+	return nil
+}
+
 func occupied(device *netlink.LinkAttrs) error {
 	return fmt.Errorf("interface %[1]s already has an XDP program (id %[2]d), which weir never replaces. "+
 		"If it is weir's, from another --pin-dir, run `weir unload --interface %[1]s`; "+

@@ -51,9 +51,14 @@ func TestABondHasOneCount(t *testing.T) {
 		}
 		r.expectReset("one too many", s.ask(ipv4.client(0), ipv4.edge))
 	}
-	for _, guarded := range [][]string{{"bond0", "member0"}, {"member0", "bond0"}} {
-		r := bonded(t, guarded...)
-		expectError(t, r.start(testConfig()), "name only the bond, or only its members")
-		equal(t, "the first one's program", r.programOn(guarded[0]), 0)
-	}
+}
+
+func TestAMemberIsNotGuardedTwice(t *testing.T) {
+	r := newRig(t)
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "bridge0"}}
+	check(t, r.pair.Edge.Netlink.LinkAdd(bridge))
+	check(t, r.pair.Edge.Netlink.LinkSetMaster(must(r.pair.Edge.Netlink.LinkByName(lab.EdgeInterface)), bridge))
+	r.options.Interfaces = []string{lab.EdgeInterface, bridge.Name}
+	expectError(t, r.start(testConfig()), "edge0 is a member of bridge0: name only bridge0, or only its members")
+	equal(t, "programs", r.programOn(lab.EdgeInterface)+r.programOn(bridge.Name), 0)
 }

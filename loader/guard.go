@@ -119,6 +119,9 @@ func (g *Guard) Configure(interfaces []string, config Config) error {
 
 // moveTo puts a program on the named interfaces and takes the guard off all others.
 func (g *Guard) moveTo(p *program, names, mayFail []string) error {
+	if err := checkNesting(names); err != nil {
+		return err
+	}
 	var kept, added []*attachment
 	var err error
 	for _, name := range names {

@@ -36,6 +36,9 @@ func CheckHost(options Options, config Config) []Finding {
 	for _, name := range options.Interfaces {
 		findings = append(findings, checkInterface(name, pinDir))
 	}
+	if err := checkNesting(options.Interfaces); err != nil {
+		findings = append(findings, Finding{Subject: "interfaces", Err: err})
+	}
 	if warning := FastOpenWarning(config); warning != "" {
 		findings = append(findings, Finding{Subject: "TCP Fast Open", Warning: warning})
 	}

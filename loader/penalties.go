@@ -173,9 +173,9 @@ func scan[K, V any](t *tables, name string, table bpfTable, visit func(K, *V) er
 	const batch = 256
 	keys, values := make([]K, batch), make([]V, batch)
 	var cursor ebpf.MapBatchCursor
-	for {
+	for done := false; !done; {
 		n, err := t.byName[name].BatchLookup(&cursor, keys, values, &ebpf.BatchOptions{ElemFlags: uint64(ebpf.LookupLock)})
-		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
 			return fmt.Errorf("read XDP's table of %s: %w", name, err)
 		}
 		for i := range n {
@@ -183,8 +183,6 @@ func scan[K, V any](t *tables, name string, table bpfTable, visit func(K, *V) er
 				return err
 			}
 		}
-		if err != nil {
-			return nil
-		}
 	}
+	return nil
 }

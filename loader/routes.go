@@ -2,6 +2,7 @@ package loader
 
 import (
 	"fmt"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -28,8 +29,8 @@ func compileRoutes(patterns []route.Pattern) (routes []bpfRoute, err error) {
 		}
 		copy(compiled.Opening[:], openingOf(pattern))
 		routes = append(routes, compiled)
-		if pattern.Method == "GET" {
-			compiled.Method = wordOf("HEAD")
+		if pattern.Method == http.MethodGet {
+			compiled.Method = wordOf(http.MethodHead)
 			routes = append(routes, compiled)
 		}
 	}

@@ -201,7 +201,8 @@ func TestSegmentsOfALiveConnection(t *testing.T) {
 				r.penalise(f.client(0), false)
 				verdict, out := r.judge(next.frame())
 				spoilt := changed(func(s *segment) { s.seq ^= 1 << 31 })
-				if verdict != penaltyReset || !sameSegment(out, next.frameOf(reset)) && !(how.cookies && sameSegment(out, spoilt)) {
+				refused := sameSegment(out, next.frameOf(reset)) || how.cookies && sameSegment(out, spoilt)
+				if verdict != penaltyReset || !refused {
 					t.Errorf("once penalised: %v, and the frame became %x", verdict, out)
 				}
 			}

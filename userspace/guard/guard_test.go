@@ -110,7 +110,7 @@ func (r *rig) attach() {
 		r.Guard, err = Start(r.rules, agent)
 		return err
 	}))
-	r.stop = sync.OnceFunc(func() { check(r.t, r.Guard.Close()) })
+	r.stop = sync.OnceFunc(func() { check(r.t, r.Close()) })
 }
 
 // start stands in for Run, whose goroutines would be outside the edge host.

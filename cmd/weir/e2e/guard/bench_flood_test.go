@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -105,13 +107,6 @@ func connect(from netip.Addr) (socket int, err error) {
 	return socket, nil
 }
 
-func (e *edge) agentCPU() time.Duration {
-	const processClock = 2 // CPUCLOCK_SCHED
-	var spent unix.Timespec
-	e.check(unix.ClockGettime(int32(^e.agent.Cmd.Process.Pid<<3|processClock), &spent))
-	return time.Duration(spent.Nano())
-}
-
 // flooded is an agent on the FedEx preset, on a core of its own, and what floods have shown of it.
 type flooded struct {
 	*edge
@@ -121,8 +116,13 @@ type flooded struct {
 }
 
 func newFlooded(t *testing.T, interfaces ...string) *flooded {
-	f := &flooded{edge: newEdge(t, ""), statuses: map[int]int{}}
-	f.policy, f.interfaces = weirtest.Repository("configs/fedex.yaml"), interfaces
+	preset, err := os.ReadFile(weirtest.Repository("configs/fedex.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A longer window makes the answers the same however slow the machine is.
+	f := &flooded{edge: newEdge(t, strings.Replace(string(preset), "per: 5s", "per: 1h", 1)), statuses: map[int]int{}}
+	f.interfaces = interfaces
 	f.startWith(func(command *exec.Cmd) (err error) {
 		labtest.OnCore(t, labtest.Cores(t)[0], func() { err = f.Edge.Start(command) })
 		return err
@@ -155,11 +155,12 @@ func (f *flooded) round() float64 {
 		f.seconds += time.Since(began).Seconds()
 	})
 	f.agent.AwaitLog("shedding", 1)
+	weirtest.Eventually(f.t, "XDP sheds the flood", func() bool { return f.interfaces == nil || f.packets("drop", "shed") > 0 })
 	time.Sleep(span / 2) // for the allowance that was saved up to go
 
-	spent, began := f.agentCPU(), time.Now()
+	spent, began := labtest.CPU(f.t, f.agent.Cmd.Process.Pid), time.Now()
 	time.Sleep(span)
-	share := 100 * (f.agentCPU() - spent).Seconds() / time.Since(began).Seconds()
+	share := 100 * (labtest.CPU(f.t, f.agent.Cmd.Process.Pid) - spent).Seconds() / time.Since(began).Seconds()
 
 	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(8 * time.Millisecond) { // within the preset's window
 		began := time.Now()
@@ -191,8 +192,5 @@ func TestSpeedUnderAFlood(t *testing.T) {
 		if refused == 0 || served > burst || len(f.statuses) > 2 {
 			t.Errorf("the flood was answered with %v", f.statuses)
 		}
-	}
-	if on.packets("drop", "shed") == 0 {
-		t.Error("XDP shed nothing")
 	}
 }
