@@ -22,10 +22,11 @@ import (
 	"weir/userspace/threshold"
 )
 
-// BenchmarkSettle has 64 callers charge the FedEx preset's three limits, and gives CPU time per decision.
+// BenchmarkSettle has callers charge the FedEx preset's three limits, and gives CPU time per decision.
 func BenchmarkSettle(b *testing.B) {
 	for name, program := range map[string]fleettest.Program{"valkey": fleettest.Valkey, "redis": fleettest.Redis} {
-		for _, projects := range []int{1, 100_000} {
+		for _, load := range []struct{ projects, callers int }{{1, 64}, {100_000, 64}, {100_000, 1}} {
+			projects := load.projects
 			server := fleettest.Site{Program: program}.Start(b, "appendonly yes", "auto-aof-rewrite-percentage 0")
 			n := newNode(b, nil).connect(server.URL())
 			names := make([]limit.Name, projects)
@@ -33,10 +34,10 @@ func BenchmarkSettle(b *testing.B) {
 				names[i] = limit.Name{Text: fmt.Sprint("project-", i), OfClient: true}
 			}
 			var sent atomic.Int64
-			run := func(decisions int) {
+			run := func(decisions, atOnce int) {
 				var callers sync.WaitGroup
 				var begun atomic.Int64
-				for range 64 {
+				for range atOnce {
 					callers.Go(func() {
 						track := storetest.Daily(limit.MaxCount)
 						track.Limit, track.By = "track-daily", limit.ByOrg|limit.ByProject
@@ -52,13 +53,13 @@ func BenchmarkSettle(b *testing.B) {
 				}
 				callers.Wait()
 			}
-			warm := sync.OnceFunc(func() { run(projects) })
-			b.Run(fmt.Sprintf("%s/projects=%d", name, projects), func(b *testing.B) {
+			warm := sync.OnceFunc(func() { run(projects, 64) })
+			b.Run(fmt.Sprintf("%s/projects=%d/callers=%d", name, projects, load.callers), func(b *testing.B) {
 				warm()
 				b.ReportAllocs()
 				b.ResetTimer()
 				node, store, trips := labtest.CPU(b, os.Getpid()), labtest.CPU(b, server.PID()), n.tally.roundTrips.Load()
-				run(b.N)
+				run(b.N, load.callers)
 				b.ReportMetric(float64(labtest.CPU(b, os.Getpid())-node)/float64(b.N), "node-ns/op")
 				b.ReportMetric(float64(labtest.CPU(b, server.PID())-store)/float64(b.N), "store-ns/op")
 				b.ReportMetric(float64(b.N)/float64(n.tally.roundTrips.Load()-trips), "per-trip")

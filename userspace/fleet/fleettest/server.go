@@ -2,6 +2,7 @@
 package fleettest
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -35,6 +36,8 @@ func Each(t *testing.T, test func(*testing.T, Program)) {
 	t.Run("valkey", func(t *testing.T) { test(t, Valkey) })
 }
 
+const loopback = "127.0.0.1"
+
 // Site is where servers run: in a host of a lab, at its address, or else on loopback.
 type Site struct {
 	Program Program
@@ -63,7 +66,7 @@ func (s Site) freePort(t testing.TB) string {
 	if s.Host != nil {
 		listen = s.Host.Listen
 	}
-	listener, err := listen("tcp", net.JoinHostPort(s.IP, "0"))
+	listener, err := listen("tcp", net.JoinHostPort(cmp.Or(s.IP, loopback), "0"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,9 +82,7 @@ func (s Site) Start(t testing.TB, config ...string) *Server {
 
 func (s Site) start(t testing.TB, args, config []string) *Server {
 	t.Helper()
-	if s.IP == "" {
-		s.IP = "127.0.0.1"
-	}
+	s.IP = cmp.Or(s.IP, loopback)
 	server := &Server{Site: s, Port: s.freePort(t), Dir: t.TempDir(), t: t}
 	lines := []string{"bind " + s.IP, "port " + server.Port, "protected-mode no", "dir " + server.Dir, "logfile log"}
 	if s.Password != "" {

@@ -9,26 +9,35 @@ import (
 func (s Site) Cluster(t testing.TB) []*Server {
 	t.Helper()
 	const size, slots = 3, 16384
-	if s.IP == "" {
-		s.IP = "127.0.0.1"
-	}
 	var servers []*Server
-	var firstBus string
 	for i := range size {
-		bus := s.freePort(t)
-		server := s.Start(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-node-timeout 60000")
+		server := s.member(t, servers)
 		server.Do("CLUSTER", "ADDSLOTSRANGE", fmt.Sprint(i*slots/size), fmt.Sprint((i+1)*slots/size-1))
-		if i == 0 {
-			firstBus = bus
-		} else {
-			server.Do("CLUSTER", "MEET", s.IP, servers[0].Port, firstBus)
-		}
 		servers = append(servers, server)
 	}
 	for _, server := range servers {
 		server.Await("cluster_state:ok", "CLUSTER", "INFO")
 	}
 	return servers
+}
+
+// ClusterReplica starts a replica of the first of a Cluster's servers.
+func (s Site) ClusterReplica(t testing.TB, servers []*Server) *Server {
+	t.Helper()
+	replica := s.member(t, servers)
+	replica.Await("OK", "CLUSTER", "REPLICATE", servers[0].Do("CLUSTER", "MYID"))
+	replica.Await("master_link_status:up", "INFO", "replication")
+	return replica
+}
+
+func (s Site) member(t testing.TB, others []*Server) *Server {
+	t.Helper()
+	bus := s.freePort(t)
+	server := s.Start(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-node-timeout 60000")
+	for _, other := range others {
+		other.Do("CLUSTER", "MEET", server.IP, server.Port, bus)
+	}
+	return server
 }
 
 // Monitored is a primary and its replica, which a sentinel knows as "weir".
