@@ -86,7 +86,7 @@ func (s *source) open(file io.Reader, progress func(bytes int)) error {
 		}
 		return n, err
 	}))
-	s.lines.Buffer(make([]byte, bufferSize), MaxLine+len("\r\n"))
+	s.lines.Buffer(make([]byte, bufferSize), MaxLine+len("\n\r")) // the end of the line before, and the start of this one's
 	s.lines.Split(s.splitter())
 	return nil
 }
@@ -100,26 +100,36 @@ func damaged(err error) error {
 
 // splitter ends lines at LF, CRLF or a lone CR, and looks at each byte of a long line once.
 func (s *source) splitter() bufio.SplitFunc {
-	searched := 0
+	searched, afterCR := 0, false
 	return func(data []byte, atEOF bool) (int, []byte, error) {
-		end := len(data)
-		if at := bytes.IndexByte(data[searched:], '\n'); at >= 0 {
-			end = searched + at
+		start := 0
+		if afterCR && len(data) > 0 && data[0] == '\n' {
+			start = 1
 		}
-		if at := bytes.IndexByte(data[searched:end], '\r'); at >= 0 && searched+at < end-1 && data[searched+at+1] != '\r' {
-			end = searched + at
-		}
-		switch {
+		switch end := lineEnd(data, max(searched, start)); {
 		case end < len(data):
+			searched, afterCR = 0, data[end] == '\r'
+			return end + 1, data[start:end], nil
+		case atEOF && len(data) > start && s.failed == nil:
 			searched = 0
-			return end + 1, data[:end], nil
-		case atEOF && len(data) > 0 && s.failed == nil:
-			searched = 0
-			return end, data, nil
+			return end, data[start:], nil
 		}
-		searched = max(end-1, 0)
+		searched = len(data)
 		return 0, nil, nil
 	}
+}
+
+// lineEnd returns where the next CR or LF is, or len(data). It looks a stretch at a time, or a file with no LF would
+// have its whole buffer searched for each line.
+func lineEnd(data []byte, from int) int {
+	const stretch = 1024
+	for ; from < len(data); from += stretch {
+		line, _, hasLF := bytes.Cut(data[from:min(from+stretch, len(data))], []byte{'\n'})
+		if line, _, hasCR := bytes.Cut(line, []byte{'\r'}); hasCR || hasLF {
+			return from + len(line)
+		}
+	}
+	return len(data)
 }
 
 // LineError is a line that cannot be read.

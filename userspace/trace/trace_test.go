@@ -93,6 +93,7 @@ func TestEveryShapeReadsTheSameHoweverItIsSaved(t *testing.T) {
 			"clean":                  clean,
 			"CRLF":                   strings.ReplaceAll(clean, "\n", "\r\n"),
 			"CR":                     strings.ReplaceAll(clean, "\n", "\r"),
+			"CR, blank lines":        strings.ReplaceAll(clean, "\n", "\r\r"),
 			"CR CR LF":               strings.ReplaceAll(clean, "\n", "\r\r\n"),
 			"no last newline":        strings.TrimSpace(clean),
 			"byte order marks":       "\ufeff" + line + "\n\ufeff" + line,
@@ -156,7 +157,7 @@ func TestABadLineIsNamedWithItsCauseAndNoSecret(t *testing.T) {
 		combinedLine[:strings.Index(combinedLine, " 200")]:           "cut short",
 		utf16(combinedLine, unicode.LittleEndian, unicode.IgnoreBOM): "save it as UTF-8",
 	} {
-		got, err := read(traceLine + "\n\n" + line + "\n" + traceLine)
+		got, err := read(traceLine + "\r\n\r\n" + line + "\n" + traceLine)
 		if err == nil || len(got) != 1 || !strings.Contains(err.Error(), "line 3: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.80s: %d records, %v; want %q", line, len(got), err, want)
 		}
@@ -179,7 +180,7 @@ func TestFilesThatCannotBeReadWhole(t *testing.T) {
 		}
 	}
 	longest := traceLine[:len(traceLine)-1] + strings.Repeat(" ", MaxLine-len(traceLine)) + "}\r\n"
-	if got, err := read(longest); err != nil || len(got) != 1 {
+	if got, err := read(longest + longest); err != nil || len(got) != 2 {
 		t.Errorf("a line of the greatest length: %v", err)
 	}
 }
@@ -320,6 +321,7 @@ func FuzzJSON(f *testing.F) {
 // However the input is cut into reads, it gives the same lines.
 func FuzzSplitting(f *testing.F) {
 	f.Add(traceLine + "\r\n\r" + combinedLine + "\r\r\nx\n")
+	f.Add("# a comment\r\r" + traceLine)
 	f.Add(gzipped(combinedLine))
 	f.Fuzz(func(t *testing.T, text string) {
 		whole, _, wholeErr := readFiles([]string{Stdin}, strings.NewReader(text), nil)
