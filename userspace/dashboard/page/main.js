@@ -116,14 +116,16 @@ async function refresh() {
   if (document.hidden) return;
   if (isRefreshing) return void (isWantedAgain = true);
   [isRefreshing, isWantedAgain] = [true, false];
-  const began = performance.now();
+  let searching = 0;
   const seconds = Number(one("#spans [aria-pressed=true]").value);
   try {
     const overview = await ask(`overview?span=${seconds}s`);
     heardAt = overview.status.time;
     showSignedIn(true);
     one("main").classList.remove("stale");
+    const began = performance.now();
     await show(overview, seconds);
+    searching = performance.now() - began;
   } catch (error) {
     if (error instanceof SignedOut) {
       showSignedIn(false);
@@ -134,8 +136,8 @@ async function refresh() {
     }
   }
   isRefreshing = false;
-  // The slower the agent answers, the less often it is asked.
-  timer = setTimeout(refresh, isWantedAgain ? 0 : Math.min(Math.max(2000, 10 * (performance.now() - began)), 15_000));
+  // A search reads every counter, so the longer it takes, the less often it is repeated.
+  timer = setTimeout(refresh, isWantedAgain ? 0 : Math.min(Math.max(2000, 10 * searching), 15_000));
 }
 
 function showSignedIn(isSignedIn) {

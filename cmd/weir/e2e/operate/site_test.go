@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -20,7 +21,10 @@ import (
 	"weir/userspace/store"
 )
 
-func TestMain(m *testing.M) { weirtest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or under the race detector each command takes a second to exit
+	weirtest.Main(m)
+}
 
 // shop has windows so long that no test can be too slow for them. Loopback is a trusted proxy, so a test names the
 // sender of each request.
