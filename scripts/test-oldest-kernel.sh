@@ -19,8 +19,9 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
-mkdir -p "$root"/{bin,dev,modules,proc,run,sys,tmp}
-cp -r /bin/busybox go.mod configs "$root"
+mkdir -p "$root"/{bin,dev,modules,proc,project,run,sys,tmp}
+cp /bin/busybox "$root"
+cp -r go.mod configs "$root/project"
 export CGO_ENABLED=0 GOARCH=amd64
 go build -ldflags='-s -w' -o "$root/weir" ./cmd/weir
 go test -c -ldflags='-s -w' -o "$root" ./loader ./cmd/weir/e2e/guard
@@ -35,7 +36,7 @@ cat >"$root/init" <<INIT
 /busybox --install -s /bin
 mount -t proc proc /proc && mount -t sysfs sysfs /sys && mount -t devtmpfs dev /dev && chmod 1777 /tmp
 for module in ${modules[*]}; do insmod /modules/\$module.ko; done
-export CI=true WEIR_BINARY=/weir
+cd /project && export CI=true WEIR_BINARY=/weir
 run() { "\$1" -test.short -test.timeout 1h -test.run "\$(cat /pattern)"; }
 run /loader.test && run /guard.test && echo "all passed on Linux \$(uname -r)"
 poweroff -f
