@@ -3,7 +3,7 @@
 
 #include "config.h"
 
-#define SYN_CELL_BITS 14
+#define SYN_CELL_BITS 13
 #define REFUSAL_BITS 8
 
 struct syn_cell {

@@ -1,10 +1,8 @@
 // The penalty box. Only a verified request or the agent adds to it, and nothing leaves before its end unless pardoned.
 #pragma once
 
+#include "filter.h"
 #include "ledger.h"
-
-#define FILTER_WORD_BITS 16
-#define FILTER_LAYERS 2
 
 // A shadow penalty is a different entry from a real one, and so can never turn into it.
 struct penalty_key {
@@ -41,58 +39,16 @@ struct {
 	__uint(max_entries, MAX_PENALTIES);
 } penalties SEC(".maps");
 
-// A counting Bloom filter of the senders in penalties, which spares nearly all other packets the lookup. A sender
-// has two of the sixteen 4-bit counters of one word in each layer. Few packets get to the second, so only the first
-// takes room in the CPU's cache.
-ARRAY(filter, __u64, FILTER_LAYERS << FILTER_WORD_BITS);
-
 // The keys of the penalties that the agent has yet to hear of.
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 1 << 18);
 } news SEC(".maps");
 
-struct filter_place {
-	__u64 *word;
-	__u32 first_shift;
-	__u32 second_shift;
-};
-
-static __always_inline struct filter_place filter_place_of(__u64 sender, __u32 layer)
-{
-	__u64 hash = keyed_hash(layer ? ~sender : sender);
-	__u32 index = layer << FILTER_WORD_BITS | hash >> (64 - FILTER_WORD_BITS);
-
-	// One counter from each half of the word, so that the two are never the same.
-	return (struct filter_place){element(&filter, index), hash >> 32 & 28, (hash >> 35 & 28) + 32};
-}
-
-static __always_inline bool is_in_layer(__u64 sender, __u32 layer)
-{
-	struct filter_place place = filter_place_of(sender, layer);
-	__u64 word = place.word ? *place.word : 0;
-
-	// A product rather than &&, which would be a branch that random sources make unpredictable.
-	__u64 both = (word >> place.first_shift & 15) * (word >> place.second_shift & 15);
-
-	barrier_var(both);
-	return both;
-}
-
-static __always_inline bool may_be_penalised(__u64 sender)
-{
-	return is_in_layer(sender, 0) && is_in_layer(sender, 1);
-}
-
 static __always_inline void book_penalty(__u64 sender, int change)
 {
-	for (__u32 layer = 0; layer < FILTER_LAYERS; layer++) {
-		struct filter_place place = filter_place_of(sender, layer);
-		__u64 both = (1ULL << place.first_shift) + (1ULL << place.second_shift);
-
-		if (place.word)
-			__sync_fetch_and_add(place.word, change * both);
-	}
+	for (__u32 layer = 0; layer < FILTER_LAYERS; layer++)
+		change_layer(sender, layer, change);
 	add_entries(TABLE_PENALTIES, sender, change);
 }
 

@@ -171,6 +171,11 @@ const (
 	bpfListingLISTED_MIXED   bpfListing = 3
 )
 
+type bpfMarks struct {
+	_      structs.HostLayout
+	OfWord [131072]uint16
+}
+
 type bpfOutcome uint32
 
 const (
@@ -322,6 +327,7 @@ const (
 	bpfMapHistories    = "histories"
 	bpfMapLedger       = "ledger"
 	bpfMapLines        = "lines"
+	bpfMapMarks        = "marks"
 	bpfMapNews         = "news"
 	bpfMapPenalties    = "penalties"
 	bpfMapPorts        = "ports"
@@ -394,6 +400,7 @@ type bpfMapSpecs struct {
 	Histories    *ebpf.MapSpec `ebpf:"histories"`
 	Ledger       *ebpf.MapSpec `ebpf:"ledger"`
 	Lines        *ebpf.MapSpec `ebpf:"lines"`
+	Marks        *ebpf.MapSpec `ebpf:"marks"`
 	News         *ebpf.MapSpec `ebpf:"news"`
 	Penalties    *ebpf.MapSpec `ebpf:"penalties"`
 	Ports        *ebpf.MapSpec `ebpf:"ports"`
@@ -440,6 +447,7 @@ type bpfMaps struct {
 	Histories    *ebpf.Map `ebpf:"histories"`
 	Ledger       *ebpf.Map `ebpf:"ledger"`
 	Lines        *ebpf.Map `ebpf:"lines"`
+	Marks        *ebpf.Map `ebpf:"marks"`
 	News         *ebpf.Map `ebpf:"news"`
 	Penalties    *ebpf.Map `ebpf:"penalties"`
 	Ports        *ebpf.Map `ebpf:"ports"`
@@ -460,6 +468,7 @@ func (m *bpfMaps) Close() error {
 		m.Histories,
 		m.Ledger,
 		m.Lines,
+		m.Marks,
 		m.News,
 		m.Penalties,
 		m.Ports,

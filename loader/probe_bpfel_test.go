@@ -35,6 +35,7 @@ const (
 	probeMapFilter       = "filter"
 	probeMapHistories    = "histories"
 	probeMapLedger       = "ledger"
+	probeMapMarks        = "marks"
 	probeMapNews         = "news"
 	probeMapNextProgram  = "next_program"
 	probeMapPenalties    = "penalties"
@@ -107,6 +108,7 @@ type probeMapSpecs struct {
 	Filter       *ebpf.MapSpec `ebpf:"filter"`
 	Histories    *ebpf.MapSpec `ebpf:"histories"`
 	Ledger       *ebpf.MapSpec `ebpf:"ledger"`
+	Marks        *ebpf.MapSpec `ebpf:"marks"`
 	News         *ebpf.MapSpec `ebpf:"news"`
 	NextProgram  *ebpf.MapSpec `ebpf:"next_program"`
 	Penalties    *ebpf.MapSpec `ebpf:"penalties"`
@@ -149,6 +151,7 @@ type probeMaps struct {
 	Filter       *ebpf.Map `ebpf:"filter"`
 	Histories    *ebpf.Map `ebpf:"histories"`
 	Ledger       *ebpf.Map `ebpf:"ledger"`
+	Marks        *ebpf.Map `ebpf:"marks"`
 	News         *ebpf.Map `ebpf:"news"`
 	NextProgram  *ebpf.Map `ebpf:"next_program"`
 	Penalties    *ebpf.Map `ebpf:"penalties"`
@@ -162,6 +165,7 @@ func (m *probeMaps) Close() error {
 		m.Filter,
 		m.Histories,
 		m.Ledger,
+		m.Marks,
 		m.News,
 		m.NextProgram,
 		m.Penalties,

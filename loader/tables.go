@@ -17,7 +17,7 @@ const layout = 1
 const tablesPrefix = "tables-"
 
 // pinnedMaps are the maps that outlive a program.
-var pinnedMaps = []string{bpfMapCpus, bpfMapFilter, bpfMapHistories, bpfMapLedger, bpfMapNews, bpfMapPenalties, bpfMapSites}
+var pinnedMaps = []string{bpfMapCpus, bpfMapFilter, bpfMapHistories, bpfMapLedger, bpfMapMarks, bpfMapNews, bpfMapPenalties, bpfMapSites}
 
 // tables is the guard's state, which every program and every interface shares.
 type tables struct {
