@@ -15,20 +15,25 @@ import (
 const maxWrappedBody = 12 << 10
 
 func (s *Server) handle(ctx *fasthttp.RequestCtx) {
-	c, rules := ctx.Conn().(*connection), s.gate.Rules()
+	c := ctx.Conn().(*connection)
+	c.read(&ctx.Request)
+	if isLast := s.answer(c, view(ctx.URI().PathOriginal())); isLast {
+		ctx.SetConnectionClose()
+	}
+	c.send(&ctx.Response)
+}
+
+// answer leaves the whole response to a call in its ruling's Reply, and reports whether to close the connection.
+func (s *Server) answer(c *connection, path string) (isLast bool) {
+	rules := s.gate.Rules()
 	if c.rules != rules {
 		c.rules, c.isFront = rules, listen.IsFront(c.RemoteAddr(), rules.Policy.FrontProxies)
 		c.request.Peer, _ = listen.Peer(c.RemoteAddr())
 		c.request.Vouches, c.request.FromFront, c.request.Header = true, true, &c.header
 		c.ruling.Rules = rules
 	}
-	c.keepAlive(ctx.Time(), rules.Policy.Server.IdleTimeout.Std())
-	if s.stopping.Load() || !c.isFront {
-		ctx.SetConnectionClose()
-	}
-	path := view(ctx.URI().PathOriginal())
+	c.keepAlive(rules.Policy.Server.IdleTimeout.Std())
 	forNginx := path == "/check/nginx"
-	isWhole, hasSender := c.read(&ctx.Request)
 	switch {
 	case !c.isFront:
 		s.strangerWarning.Do(func() {
@@ -36,23 +41,25 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 		})
 		s.fail(c, "check_stranger", http.StatusForbidden, "Only the peers in addresses.front_proxies may call the check endpoint.")
 	case path == "/healthz":
-		return
+		c.ruling.Reply.Reset()
+		c.ruling.Forward, c.ruling.Reply.Status = false, http.StatusOK
 	case path != "/check" && !forNginx:
 		s.fail(c, "check_bad_call", http.StatusNotFound, "The check endpoint has /check, /check/nginx and /healthz.")
-	case !isWhole:
+	case !c.isWhole():
 		const why = "The front proxy must send exactly one X-Forwarded-Method and one X-Forwarded-Uri."
 		s.callWarning.Do(func() { s.gate.Log.Warn("a check does not describe a request", "cause", why) })
 		s.fail(c, "check_bad_call", http.StatusBadRequest, why)
 	default:
-		s.decide(c, hasSender, forNginx)
+		s.decide(c, forNginx)
 	}
-	c.answer(&ctx.Response, forNginx)
+	c.complete(forNginx)
+	return s.stopping.Load() || !c.isFront
 }
 
-func (s *Server) decide(c *connection, hasSender, forNginx bool) {
+func (s *Server) decide(c *connection, forNginx bool) {
 	ruling := &c.ruling
 	s.gate.AdmitUnder(c.rules, &c.request, ruling)
-	if !hasSender {
+	if !c.hasSender {
 		s.senderWarning.Do(func() {
 			s.gate.Log.Warn("a check has no X-Forwarded-For, so its client counts as the front proxy", "peer", c.request.Peer)
 		})
@@ -90,32 +97,37 @@ func (s *Server) refuseUnreadable(ctx *fasthttp.RequestCtx, err error) {
 	c.header.Reset()
 	c.ruling.Rules = s.gate.Rules()
 	s.fail(c, "check_unreadable", status, why)
-	c.answer(&ctx.Response, false)
+	c.send(&ctx.Response)
 }
 
-func (c *call) answer(to *fasthttp.Response, forNginx bool) {
-	header, reply, decision := &to.Header, &c.ruling.Reply, &c.ruling.Decision
-	for _, field := range reply.Fields {
-		header.AddBytesV(field.Name, field.Value)
-	}
+// complete words the ruling for the front proxy.
+func (c *call) complete(forNginx bool) {
+	reply, decision := &c.ruling.Reply, &c.ruling.Decision
 	switch {
 	case c.ruling.Forward:
+		reply.Status = http.StatusOK
 		if decision.HasTenant() {
 			c.scratch = decision.Tenant.Org.AppendTo(c.scratch[:0])
-			header.AddBytesV("X-Weir-Org", c.scratch)
+			reply.Add("X-Weir-Org", view(c.scratch))
 			c.scratch = decision.Tenant.Project.AppendTo(c.scratch[:0])
-			header.AddBytesV("X-Weir-Project", c.scratch)
+			reply.Add("X-Weir-Project", view(c.scratch))
 		}
 	// auth_request passes on no body, and turns any refusal but 401 and 403 into 500. The recipe restores both.
 	case forNginx:
-		header.SetStatusCode(http.StatusForbidden)
 		c.scratch = strconv.AppendInt(c.scratch[:0], int64(reply.Status), 10)
-		header.AddBytesV("X-Weir-Status", c.scratch)
+		reply.Add("X-Weir-Status", view(c.scratch))
 		if len(reply.Body) <= maxWrappedBody {
-			header.AddBytesV("X-Weir-Body", reply.Body) // JSON on one line
+			reply.Add("X-Weir-Body", view(reply.Body)) // JSON on one line
 		}
-	default:
-		header.SetStatusCode(reply.Status)
-		to.SetBodyRaw(reply.Body)
+		reply.Status, reply.Body = http.StatusForbidden, reply.Body[:0]
 	}
+}
+
+func (c *call) send(to *fasthttp.Response) {
+	reply := &c.ruling.Reply
+	for _, field := range reply.Fields {
+		to.Header.AddBytesV(field.Name, field.Value)
+	}
+	to.SetStatusCode(reply.Status)
+	to.SetBodyRaw(reply.Body)
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/valyala/fasthttp"
@@ -9,13 +10,16 @@ import (
 	"weir/userspace/gate"
 )
 
-// call is one check. Its strings are views of fasthttp's buffers, and end with the handler.
+// call is one check. Its strings are views of the connection's buffers, and end with its answer.
 type call struct {
 	header  fields.List
 	body    body
 	request gate.Request
 	ruling  gate.Ruling
 	scratch []byte
+
+	methods, targets int
+	hasSender        bool
 }
 
 type body []byte
@@ -30,30 +34,42 @@ func (b *body) ReadAll(most int) ([]byte, error) {
 
 func view(text []byte) string { return unsafe.String(unsafe.SliceData(text), len(text)) }
 
-// read describes the client's request from the proxy's. It reports whether the proxy gave exactly one method and one
-// target, and whether it named a sender.
-func (c *call) read(from *fasthttp.Request) (isWhole, hasSender bool) {
+// begin starts to describe a client's request from the proxy's.
+func (c *call) begin() {
 	r := &c.request
-	r.Method, r.Target, r.Host, r.Body = "", "", view(from.Header.Host()), nil
+	r.Method, r.Target, r.Host, r.Body, c.methods, c.targets, c.hasSender = "", "", "", nil, 0, 0, false
 	c.header.Reset()
-	methods, targets := 0, 0
-	for rawName, rawValue := range from.Header.All() {
-		switch name, value := view(rawName), view(rawValue); {
-		case fields.Same(name, "X-Forwarded-Method"):
-			r.Method, methods = value, methods+1
-		case fields.Same(name, "X-Forwarded-Uri"):
-			r.Target, targets = value, targets+1
-		case fields.Same(name, "X-Forwarded-Host"):
-			r.Host = value
-		case name == fasthttp.HeaderHost, name == fasthttp.HeaderContentLength: // the proxy's own
-		default:
-			hasSender = hasSender || fields.Same(name, "X-Forwarded-For")
-			c.header.Add(name, value)
-		}
+}
+
+func (c *call) add(name, value string) {
+	switch r := &c.request; {
+	case fields.Same(name, "X-Forwarded-Method"):
+		r.Method, c.methods = value, c.methods+1
+	case fields.Same(name, "X-Forwarded-Uri"):
+		r.Target, c.targets = value, c.targets+1
+	case fields.Same(name, "X-Forwarded-Host"):
+		r.Host = value
+	case fields.Same(name, "Host"):
+		r.Host = cmp.Or(r.Host, value)
+	case fields.Same(name, "Content-Length"): // the proxy's own
+	default:
+		c.hasSender = c.hasSender || fields.Same(name, "X-Forwarded-For")
+		c.header.Add(name, value)
+	}
+}
+
+// isWhole reports whether the proxy gave exactly one method and one target.
+func (c *call) isWhole() bool {
+	return c.methods == 1 && c.targets == 1 && c.request.Method != "" && c.request.Target != ""
+}
+
+func (c *call) read(from *fasthttp.Request) {
+	c.begin()
+	for name, value := range from.Header.All() {
+		c.add(view(name), view(value))
 	}
 	// An empty body cannot be told from one that the proxy kept back.
 	if c.body = from.Body(); len(c.body) > 0 {
-		r.Body = &c.body
+		c.request.Body = &c.body
 	}
-	return methods == 1 && targets == 1 && r.Method != "" && r.Target != "", hasSender
 }

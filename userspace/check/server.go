@@ -36,6 +36,8 @@ type Server struct {
 	server   fasthttp.Server
 	listener atomic.Pointer[listener]
 	stopping atomic.Bool
+	calling  context.Context // ends with the last calls
+	endCalls context.CancelFunc
 
 	strangerWarning, callWarning, senderWarning, tokenWarning rate.Sometimes
 }
@@ -44,6 +46,7 @@ type Server struct {
 // of the policy in force now.
 func NewServer(admitting *gate.Gate, counted func(reason string)) *Server {
 	s := &Server{gate: admitting, counted: counted}
+	s.calling, s.endCalls = context.WithCancel(context.Background())
 	for _, warning := range []*rate.Sometimes{&s.strangerWarning, &s.callWarning, &s.senderWarning, &s.tokenWarning} {
 		warning.Interval = time.Minute
 	}
@@ -60,7 +63,7 @@ func NewServer(admitting *gate.Gate, counted func(reason string)) *Server {
 
 // Serve accepts connections until Shutdown.
 func (s *Server) Serve(open net.Listener) error {
-	accepting := &listener{gate: s.gate, Listener: listen.ForFronts(open, func() (address.List, int64) {
+	accepting := &listener{server: s, Listener: listen.ForFronts(open, func() (address.List, int64) {
 		rules := s.gate.Rules().Policy
 		return rules.FrontProxies, rules.Server.MaxConnections
 	}, func() { s.counted("check_too_many_connections") })}
@@ -79,6 +82,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-time.After(lastCalls):
 	}
+	s.endCalls()
 	if err := s.server.ShutdownWithContext(ctx); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
@@ -87,7 +91,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 type listener struct {
 	net.Listener
-	gate *gate.Gate
+	server *Server
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -99,8 +103,8 @@ func (l *listener) Accept() (net.Conn, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		_ = conn.SetDeadline(time.Now().Add(l.gate.Rules().Policy.Server.HeaderTimeout.Std())) // fails only if it is closed
-		return &connection{Conn: conn.(*listen.Conn)}, nil
+		_ = conn.SetDeadline(time.Now().Add(l.server.gate.Rules().Policy.Server.HeaderTimeout.Std())) // fails only if it is closed
+		return &connection{Conn: conn.(*listen.Conn), server: l.server, opened: time.Now()}, nil
 	}
 }
 
@@ -108,17 +112,21 @@ func (l *listener) Accept() (net.Conn, error) {
 type connection struct {
 	*listen.Conn
 	call
-	rules   *gate.Rules // under which isFront was found
-	isFront bool
-	renewed time.Time
-	unread  atomic.Bool // the peer may still be sending a request that was refused
+	server   *Server
+	isParsed bool // by fasthttp, from now on
+	out      []byte
+	rules    *gate.Rules // under which isFront was found
+	isFront  bool
+	opened   time.Time
+	renewal  time.Duration // after opened
+	unread   atomic.Bool   // the peer may still be sending a request that was refused
 }
 
 // keepAlive moves the deadline only now and then, since doing so for each check costs as much as deciding it.
-func (c *connection) keepAlive(now time.Time, idle time.Duration) {
-	if slack := idle / 16; now.Sub(c.renewed) > slack {
-		c.renewed = now
-		_ = c.SetDeadline(now.Add(idle + slack)) // fails only if it is closed
+func (c *connection) keepAlive(idle time.Duration) {
+	if age, slack := time.Since(c.opened), idle/16; age >= c.renewal {
+		c.renewal = age + slack
+		_ = c.SetDeadline(c.opened.Add(c.renewal + idle)) // fails only if it is closed
 	}
 }
 
