@@ -51,8 +51,8 @@ func TestNativeAttachFailureIsExplained(t *testing.T) {
 	second.fails(append([]string{"run"}, second.flags()...), "edge0 already has an XDP program", "never replaces")
 }
 
+// Not in parallel: the end of a thread kills every agent that another test has started from it.
 func TestRootNeedsNoPinFolder(t *testing.T) {
-	t.Parallel()
 	for folder, system := range map[string]string{"/sys/fs/bpf/weir/": "bpf", "/run/weir/bpf/": "tmpfs"} {
 		t.Run(system, func(t *testing.T) {
 			e := newEdge(t, counting)
