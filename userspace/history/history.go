@@ -28,6 +28,8 @@ const (
 	Folder = "history"
 	// Days is how many finished days are kept.
 	Days = 90
+	// recentDays is as far back as a fleet's store remembers.
+	recentDays = 3
 )
 
 // Key names a counter for people. The parts that do not key its limit are empty.
@@ -69,12 +71,13 @@ type Archive struct {
 
 	recording sync.Mutex
 	totals    map[int64]int64 // of the files, by day, as far as they have been read
+	merged    map[int64]int64 // the store's totals, by day, when they were last copied
 	failure   atomic.Pointer[error]
 }
 
 // New returns the archive in a state folder.
 func New(stateDir string, from store.Store, now func() clock.Instant) *Archive {
-	return &Archive{dir: filepath.Join(stateDir, Folder), store: from, now: now, totals: map[int64]int64{}}
+	return &Archive{dir: filepath.Join(stateDir, Folder), store: from, now: now, totals: map[int64]int64{}, merged: map[int64]int64{}}
 }
 
 func (a *Archive) today() int64 { return limit.Daily.Period(a.now().Wall) }
@@ -154,7 +157,8 @@ func (a *Archive) recordDay(ctx context.Context, day, counted int64) error {
 			return err
 		}
 	}
-	if counted > total {
+	// A store that has lost its counters can hold less than the file, and yet have counts that the file lacks.
+	if counted > total || day >= a.today()-recentDays && counted != a.merged[day] {
 		total = 0
 		err := a.write(day, func(add func(line)) error {
 			return a.merge(ctx, day, func(row line) { total += row.Used; add(row) })
@@ -163,7 +167,7 @@ func (a *Archive) recordDay(ctx context.Context, day, counted int64) error {
 			return err
 		}
 	}
-	a.totals[day] = total
+	a.totals[day], a.merged[day] = total, counted
 	return nil
 }
 

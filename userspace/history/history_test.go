@@ -196,3 +196,22 @@ func TestOnlyHalfWrittenFilesAreCleared(t *testing.T) {
 		t.Errorf("left: %v", files)
 	}
 }
+
+func TestWhatFollowsTheLossOfTheStoreIsFiledToo(t *testing.T) {
+	for _, cost := range []int64{4, 100} {
+		r := newRig(t)
+		r.charge("before", limit.Daily, 100)
+		r.check(r.Record(t.Context(), r.today()))
+		r.state = store.InMemory()
+		r.restart()
+		for _, org := range []string{"after", "later"} {
+			r.charge(org, limit.Daily, cost)
+			r.check(r.Record(t.Context(), r.today()))
+			r.store = store.InMemory()
+			if rows, err := r.rows(); err != nil || rows["2027-01-05 before"] != 100 || rows["2027-01-05 "+org] != cost {
+				t.Errorf("after %s used %d, the file has %v, %v", org, cost, rows, err)
+			}
+			r.store = r.state
+		}
+	}
+}
