@@ -64,7 +64,7 @@ func Cell(text string) string { return formula.ReplaceAllString(text, "$1'$2") }
 // Count groups a number's digits in threes.
 func Count[N int | int64 | uint64](number N) string {
 	digits := fmt.Sprint(number)
-	for at := len(digits) - 3; at > 0; at -= 3 {
+	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
 		digits = digits[:at] + "," + digits[at:]
 	}
 	return digits

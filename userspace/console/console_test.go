@@ -13,7 +13,7 @@ func TestText(t *testing.T) {
 		{Cell("acme-web a=b@c+d"), "acme-web a=b@c+d"},
 		{Cell("=1+1"), "'=1+1"}, {Cell("+1"), "'+1"}, {Cell("-1"), "'-1"}, {Cell("@A1"), "'@A1"},
 		{Cell(" \u00a0=1"), "' \u00a0=1"}, {Cell("＝1"), "'＝1"}, {Cell(`a;"=1;-2`), `a;'"=1;'-2`},
-		{Count(0), "0"}, {Count(999), "999"}, {Count(1_234_567), "1,234,567"},
+		{Count(0), "0"}, {Count(999), "999"}, {Count(-999), "-999"}, {Count(-1000), "-1,000"}, {Count(1_234_567), "1,234,567"},
 		{Span(-time.Second), "0s"}, {Span(59600 * time.Millisecond), "59s"}, {Span(61 * time.Minute), "1h01m"}, {Span(49 * time.Hour), "2d01h"},
 	} {
 		if test[0] != test[1] {
