@@ -11,6 +11,7 @@ import (
 	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/engine"
+	"weir/userspace/history"
 	"weir/userspace/identity"
 	"weir/userspace/limit"
 	"weir/userspace/policy"
@@ -146,15 +147,10 @@ type state struct {
 }
 
 type usageRow struct {
-	Limit      string    `json:"limit"`
-	Org        string    `json:"org,omitempty"`
-	Project    string    `json:"project,omitempty"`
-	Capability string    `json:"capability,omitempty"`
-	Region     string    `json:"region,omitempty"`
-	Address    string    `json:"address,omitempty"`
-	Used       int64     `json:"used"`
-	Max        *int64    `json:"max"` // null if unlimited
-	ResetsAt   time.Time `json:"resets_at"`
+	history.Key
+	Used     int64     `json:"used"`
+	Max      *int64    `json:"max"` // null if unlimited
+	ResetsAt time.Time `json:"resets_at"`
 }
 
 type penaltyRow struct {
@@ -177,21 +173,13 @@ func (m *Mock) report() (*state, error) {
 			out.Penalties = append(out.Penalties, penaltyRow{penalty.Sender.String(), penalty.Threshold, now.Add(penalty.Until - now.Steady).Time()})
 			return true
 		}))
-	slices.SortFunc(out.Usage, func(a, b usageRow) int {
-		return slices.Compare([]string{a.Org, a.Project, a.Limit, a.Capability, a.Region, a.Address}, []string{b.Org, b.Project, b.Limit, b.Capability, b.Region, b.Address})
-	})
+	slices.SortFunc(out.Usage, func(a, b usageRow) int { return a.Compare(&b.Key) })
 	slices.SortFunc(out.Penalties, func(a, b penaltyRow) int { return cmp.Compare(a.Address, b.Address) })
 	return out, err
 }
 
 func newUsageRow(now clock.Instant, usage *engine.Usage) usageRow {
-	row := usageRow{
-		Limit: usage.Limit, Org: usage.Org.String(), Project: usage.Project.String(), Capability: usage.Capability, Region: usage.Region,
-		Used: usage.Used, ResetsAt: now.Add(usage.Reset).Time(),
-	}
-	if usage.By&limit.ByAddress != 0 {
-		row.Address = usage.Address.String()
-	}
+	row := usageRow{Key: history.KeyOf(&usage.Key), Used: usage.Used, ResetsAt: now.Add(usage.Reset).Time()}
 	if usage.Terms.Max != limit.Unlimited {
 		row.Max = &usage.Terms.Max
 	}
