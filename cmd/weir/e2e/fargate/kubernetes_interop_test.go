@@ -3,7 +3,6 @@
 package fargate_test
 
 import (
-	"cmp"
 	"crypto/tls"
 	"encoding/base64"
 	"fmt"
@@ -21,10 +20,6 @@ import (
 
 	"weir/cmd/weir/weirtest"
 )
-
-func tool(prefix, name string) string {
-	return filepath.Join(cmp.Or(os.Getenv("WEIR_TOOLS"), filepath.Join(os.Getenv("HOME"), ".cache/weir/tools")), prefix, "bin", name)
-}
 
 // serve runs a program until the test ends, and shows the end of its log if the test failed.
 func serve(t *testing.T, program string, args ...string) {
@@ -44,13 +39,17 @@ func serve(t *testing.T, program string, args ...string) {
 	})
 }
 
-func freePort(t *testing.T) int {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+// freePorts holds each port until it has them all, so that no two are the same.
+func freePorts(t *testing.T, count int) (ports []int) {
+	for range count {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
 	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
+	return ports
 }
 
 // shipped returns a file of configs/kubernetes with its placeholders, given as old and new in turn, filled in.
@@ -82,11 +81,11 @@ func startCluster(t *testing.T, e *edge, edits ...string) *cluster {
 	} {
 		weirtest.Rewrite(t, filepath.Join(dir, name), text)
 	}
-	etcd, peer := fmt.Sprint("http://127.0.0.1:", freePort(t)), fmt.Sprint("http://127.0.0.1:", freePort(t))
-	serve(t, tool("etcd", "etcd"), "--data-dir", filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+	ports := freePorts(t, 3)
+	etcd, peer, port := fmt.Sprint("http://127.0.0.1:", ports[0]), fmt.Sprint("http://127.0.0.1:", ports[1]), ports[2]
+	serve(t, weirtest.Tool("etcd", "etcd"), "--data-dir", filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	port := freePort(t)
-	serve(t, tool("kubernetes-server", "kube-apiserver"), "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", fmt.Sprint(port),
+	serve(t, weirtest.Tool("kubernetes-server", "kube-apiserver"), "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", fmt.Sprint(port),
 		"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "192.0.2.0/24",
 		"--tls-cert-file", serving.CertFile, "--tls-private-key-file", serving.KeyFile, "--token-auth-file", filepath.Join(dir, "users.csv"),
 		"--service-account-issuer", "https://127.0.0.1", "--service-account-key-file", serving.CertFile, "--service-account-signing-key-file", serving.KeyFile,

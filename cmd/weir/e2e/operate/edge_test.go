@@ -8,7 +8,6 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -29,9 +28,7 @@ var edgeURL = fmt.Sprintf("http://%s:8080", lab.Edge4)
 
 // fedex is the preset, with thresholds and a shedding that no test can be too slow for.
 func fedex(t *testing.T) string {
-	preset, err := os.ReadFile(weirtest.Repository("configs/fedex.yaml"))
-	check(t, err)
-	return string(preset) + "guard: {shed: {above: 1, quiet: 1h}}\n"
+	return repositoryFile(t, "configs/fedex.yaml") + "guard: {shed: {above: 1, quiet: 1h}}\n"
 }
 
 func newEdge(t *testing.T, policy string) *edge {
