@@ -185,6 +185,9 @@ func (s *Service) block(actor string, asked AddressChange) (Block, error) {
 }
 
 func (s *Service) unblock(actor string, asked AddressChange) (Block, error) {
+	if asked.For != "" {
+		return Block{}, errNoSpan
+	}
 	prefix, err := address.ParsePrefix(asked.Address)
 	if err != nil {
 		return Block{}, invalid("%w", err)

@@ -179,6 +179,9 @@ func (s *Service) projectsDiffer(org string, of *policy.Limit) bool {
 
 // removeOverride also removes one whose limit or tenant has left the policy.
 func (s *Service) removeOverride(actor string, asked OverrideChange) (Override, error) {
+	if asked.Max != nil || asked.Refill != nil || asked.For != "" {
+		return Override{}, invalid("removing an override takes no max, refill or for")
+	}
 	rules := s.Rules().Policy
 	of, _ := rules.FindLimit(asked.Limit)
 	if err := asked.scope(rules, of); err != nil {

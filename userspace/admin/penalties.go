@@ -93,6 +93,9 @@ type AddressChange struct {
 	Reason  string `json:"reason,omitempty"`
 }
 
+// Ignoring the span would make a change for good that its caller takes to be for a while.
+var errNoSpan = invalid("only a block lasts for a time: leave out for")
+
 // Pardon is the result of one.
 type Pardon struct {
 	Address      string   `json:"address"`
@@ -101,6 +104,9 @@ type Pardon struct {
 }
 
 func (s *Service) pardon(actor string, asked AddressChange) (Pardon, error) {
+	if asked.For != "" {
+		return Pardon{}, errNoSpan
+	}
 	sender, err := address.ParseKey(asked.Address)
 	if err != nil {
 		return Pardon{}, invalid("%w", err)

@@ -110,6 +110,9 @@ func TestTheTokenDoesAllAndASessionOnlyWhatTheDashboardDoes(t *testing.T) {
 		{"POST", "/v1/blocks", `{"address":"192.0.2.3","expires":"1h"}`, "unknown field"},
 		{"POST", "/v1/blocks", `{"address":"192.0.2.3"}{"address":"192.0.2.4"}`, "one JSON object"},
 		{"POST", "/v1/blocks", `{"address":"` + strings.Repeat("1", 1<<20), "too large"},
+		{"POST", "/v1/pardons", `{"address":"192.0.2.3","for":"1h"}`, "only a block lasts"},
+		{"POST", "/v1/blocks/remove", `{"address":"192.0.2.3","for":"1h"}`, "only a block lasts"},
+		{"POST", "/v1/overrides/remove", `{"limit":"daily","org":"acme","for":"1h"}`, "takes no max, refill or for"},
 		{"POST", "/v1/overrides", `{"limit":"daily","org":"acme","max":1.5}`, "not a max"},
 	} {
 		reply := s.admin(bad[0], bad[1], bad[2], "Authorization", token)
