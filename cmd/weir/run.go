@@ -5,12 +5,15 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"weir/userspace/agent"
 )
+
+const heapFloor = 32 << 20
 
 func runCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -39,6 +42,8 @@ func runCommand() *cobra.Command {
 			return err
 		}
 		options.Log = newLog(command.ErrOrStderr(), rules.Run.LogFormat)
+		// On a small heap, the collector would run every few hundred requests. This memory is never touched.
+		defer runtime.KeepAlive(make([]byte, heapFloor))
 		return agent.Run(command.Context(), rules, options)
 	}
 	return command

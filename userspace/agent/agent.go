@@ -54,6 +54,8 @@ type Agent struct {
 	guardPart
 	adminPart
 
+	policyFiles, certificateFiles watch
+
 	ctx       context.Context // ends after the last request
 	tasks     sync.WaitGroup
 	servers   []*server
@@ -80,7 +82,7 @@ func Run(ctx context.Context, rules *policy.Policy, options Options) (err error)
 		}
 	}()
 	for _, start := range []func(*policy.Policy) error{
-		a.openStore, a.startGate, a.startPenaltyLog, a.startDecisionLog, a.loadCertificate,
+		a.watchFiles, a.openStore, a.startGate, a.startPenaltyLog, a.startDecisionLog, a.loadCertificate,
 		a.startProxy, a.startFrontDoors, a.startWebhook, a.startAdmin,
 		a.startGuard, // last: it must know the proxy's port, and its reload cannot be undone
 		a.startTimeline,
@@ -89,7 +91,7 @@ func Run(ctx context.Context, rules *policy.Policy, options Options) (err error)
 			return err
 		}
 	}
-	return a.serve(ctx, rules)
+	return a.serve(ctx)
 }
 
 // policy returns the policy in force, with --shadow applied.
@@ -172,13 +174,13 @@ func (a *Agent) listen(name, where string, serves Server) (net.Addr, error) {
 	return listener.Addr(), nil
 }
 
-func (a *Agent) serve(ctx context.Context, rules *policy.Policy) error {
+func (a *Agent) serve(ctx context.Context) error {
 	failed := make(chan error, len(a.servers))
 	for _, s := range a.servers {
 		a.Log.Info("listening", "service", s.name, "address", s.listener.Addr().String())
 		go func() { failed <- fmt.Errorf("%s: %w", s.name, s.Serve(s.listener)) }()
 	}
-	a.background(func(ctx context.Context) { a.followPolicy(ctx, rules) })
+	a.background(a.followPolicy)
 	a.Log.Info("ready", "version", a.Version, "policy", a.Config, "shadow", a.run.Shadow)
 	notify(daemon.SdNotifyReady)
 

@@ -64,14 +64,19 @@ func (a *Agent) sources(rules *policy.Policy) []policy.Path {
 	return paths
 }
 
-func (a *Agent) followPolicy(ctx context.Context, rules *policy.Policy) {
-	policyFiles := watch{paths: a.sources(rules)}
-	certificateFiles := watch{paths: []policy.Path{a.run.TLSCert, a.run.TLSKey}}
-	policyFiles.settle()
-	certificateFiles.settle()
+// watchFiles marks the files before the other parts read them, so that no change falls between.
+func (a *Agent) watchFiles(rules *policy.Policy) error {
+	a.policyFiles.paths, a.certificateFiles.paths = a.sources(rules), []policy.Path{a.run.TLSCert, a.run.TLSKey}
+	a.policyFiles.settle()
+	a.certificateFiles.settle()
 	if info, err := os.Stat(a.Config); err == nil && !info.ModTime().Equal(a.ConfigTime) {
-		policyFiles.applied = "" // it changed while the agent started
+		a.policyFiles.applied = "" // it changed after it was read
 	}
+	return nil
+}
+
+func (a *Agent) followPolicy(ctx context.Context) {
+	policyFiles, certificateFiles := &a.policyFiles, &a.certificateFiles
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
 	for {

@@ -103,6 +103,14 @@ func TestATokenRequestNamesOneClient(t *testing.T) {
 		{"", "\ufeff" + `{"client_id":"\u0061cme"}`, header(json), nil},
 		{"", part, header(parts), nil},
 		{"", assertion, nil, nil},
+		{"", "client_id=acme&client_assertion=", nil, nil},
+		{"", `{"client_id":"acme","client_assertion":null}`, header("Content-Type: text/plain"), nil},
+		{"?client_id=victim", strings.Replace(part, "form-data", "attachment", 1), header(parts), errUnreadable},
+		{"?client_id=victim", part, header("Content-Type: multipart/mixed; boundary=B"), errUnknownBody},
+		{"?client_id=victim", part, header(parts, "Content-Type: text/plain"), errUnreadable},
+		{"?client_id=victim", "\xff\xfe{\x00", nil, errUnreadable},
+		{"?client_id=victim", `{client_id:'acme'}`, nil, errUnreadable},
+		{"?client_id=victim", "<client_id>acme</client_id>", nil, errUnknownBody},
 		{"", "client_id=victim", header(basic("acme")), ErrTwoClients},
 		{"?client_id=victim", "client_id=acme", nil, ErrTwoClients},
 		{"", "client_id=acme&client%5Fid=victim", nil, ErrTwoClients},
@@ -120,6 +128,9 @@ func TestATokenRequestNamesOneClient(t *testing.T) {
 		if !errors.Is(err, c.want) || (client == "acme") != (c.want == nil) {
 			t.Errorf("%q, %q, %v: got %q and %v, want %v", c.query, c.body, c.header, client, err, c.want)
 		}
+	}
+	if client, err := NamedClient(&policy.Identity{OAuth: new(policy.OAuth)}, "/token", header(basic("a+b")), []byte("client_id=a%2Bb")); client != "a+b" {
+		t.Errorf("an id with a plus became %q, %v", client, err)
 	}
 	if client, _ := NamedClient(&policy.Identity{CaseSensitive: true}, "/token", header(), []byte("client_id=Acme")); client != "Acme" {
 		t.Errorf("a case-sensitive id became %q", client)

@@ -24,6 +24,8 @@ const (
 	MaxTokenRequest = 64 << 10
 	MaxTokenReply   = 1 << 20
 
+	formType = "application/x-www-form-urlencoded"
+
 	defaultLifetime = time.Hour
 	maxLifetime     = 366 * 24 * time.Hour
 )
@@ -32,6 +34,7 @@ const (
 var (
 	ErrTwoClients  = errors.New("the token request names two different clients")
 	ErrEncodedBody = errors.New("a token request's body cannot be compressed")
+	errUnknownBody = errors.New("a token request's body must be a form or JSON")
 	errUnreadable  = errors.New("the token request's body is not what its Content-Type says")
 )
 
@@ -60,8 +63,14 @@ func NamedClient(config *policy.Identity, target string, header Header, body []b
 	}
 	found.form(string(body))
 	found.json(body)
-	for _, line := range header.Values("Content-Type") {
-		found.typed(line, body)
+	switch types := header.Values("Content-Type"); {
+	case len(body) == 0:
+	case len(types) == 0:
+		found.typed(formType, body)
+	case len(types) == 1:
+		found.typed(types[0], body)
+	default:
+		found.err = errUnreadable
 	}
 	if found.err != nil {
 		return "", found.err
@@ -94,7 +103,7 @@ func (n *namedClients) field(key, value string) {
 	switch {
 	case strings.EqualFold(key, "clientid"):
 		n.name(value)
-	case strings.EqualFold(key, "clientassertion"): // RFC 7523: its subject is the client, and the upstream verifies it
+	case strings.EqualFold(key, "clientassertion") && value != "": // RFC 7523: its subject is the client, and the upstream verifies it
 		var claims jwt.RegisteredClaims
 		if _, _, err := jwt.NewParser().ParseUnverified(value, &claims); err != nil || claims.Subject == "" {
 			n.err = errors.New("the client_assertion is not a JWT with a subject")
@@ -147,18 +156,19 @@ func (n *namedClients) json(body []byte) {
 // typed refuses a body in which an id could hide from the readers above, and reads a multipart one.
 func (n *namedClients) typed(contentType string, body []byte) {
 	kind, params, err := mime.ParseMediaType(contentType)
+	text := bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark))
+	isJSON := strings.HasSuffix(kind, "json") || bytes.HasPrefix(text, []byte("{"))
 	switch charset := strings.ToLower(params["charset"]); {
-	case len(body) == 0:
-	case err != nil, bytes.IndexByte(body, 0) >= 0 && kind != "multipart/form-data":
+	case err != nil:
 		n.err = errUnreadable
 	case charset != "" && charset != "utf-8" && charset != "utf8" && charset != "us-ascii" && charset != "iso-8859-1":
 		n.err = errors.New("a token request's body must be in UTF-8")
-	case strings.HasSuffix(kind, "json") && !json.Valid(bytes.TrimPrefix(body, byteOrderMark)):
-		n.err = errUnreadable
-	case strings.HasSuffix(kind, "xml"):
-		n.err = errors.New("a token request's body must be a form or JSON")
 	case kind == "multipart/form-data":
 		n.multipart(multipart.NewReader(bytes.NewReader(body), params["boundary"]))
+	case bytes.IndexByte(body, 0) >= 0, isJSON && !json.Valid(text):
+		n.err = errUnreadable
+	case !isJSON && (kind != formType && kind != "text/plain" || bytes.HasPrefix(text, []byte("<"))):
+		n.err = errUnknownBody
 	}
 }
 
@@ -170,6 +180,9 @@ func (n *namedClients) multipart(parts *multipart.Reader) {
 				n.err = errUnreadable
 			}
 			return
+		}
+		if part.FormName() == "" {
+			n.err = errUnreadable
 		}
 		value, _ := io.ReadAll(part) // the next part reports a cut one
 		n.field(part.FormName(), string(value))
@@ -185,7 +198,7 @@ type Grant struct {
 // ParseGrant reads a token service's successful reply.
 func ParseGrant(contentType string, body []byte) (Grant, bool) {
 	var token, seconds string
-	if strings.HasPrefix(strings.ToLower(contentType), "application/x-www-form-urlencoded") {
+	if strings.HasPrefix(strings.ToLower(contentType), formType) {
 		form, _ := url.ParseQuery(string(body)) // what it could read is returned too
 		token, seconds = form.Get("access_token"), form.Get("expires_in")
 	} else {

@@ -19,6 +19,10 @@ type Identity struct {
 
 // ClientID returns the one spelling of a client's id: any other would mint a fresh quota.
 func (i *Identity) ClientID(spelled string) string {
+	// Some clients form-encode their id and some do not, and a token service may take either.
+	if i.OAuth != nil {
+		spelled = strings.ReplaceAll(strings.TrimSpace(strings.ReplaceAll(spelled, "+", " ")), " ", "+")
+	}
 	if spelled = strings.TrimSpace(spelled); i.CaseSensitive {
 		return spelled
 	}

@@ -36,6 +36,8 @@ type requestBody struct {
 	ended    atomic.Bool
 	// The server fills the one when the body ends. Only the names that the other already has go on to the upstream.
 	gotTrailer, sentTrailer http.Header
+	wait                    *upstreamWait // once it is forwarded
+	wasCrowdedOut           bool
 
 	// The transport may go on reading after the handler has returned, when the response must not be touched.
 	mu       sync.Mutex
@@ -43,10 +45,10 @@ type requestBody struct {
 	err      error
 }
 
-func newRequestBody(x *exchange, bounds policy.Server) *requestBody {
+func newRequestBody(x *exchange, rules *policy.Policy) *requestBody {
 	b := &requestBody{
-		source: http.MaxBytesReader(nil, x.r.Body, int64(bounds.MaxBody)), control: http.NewResponseController(x.w),
-		stall: bounds.StallTimeout.Std(), length: x.r.ContentLength, buffered: &x.buffered,
+		source: http.MaxBytesReader(nil, x.r.Body, bodyBound(rules)), control: http.NewResponseController(x.w),
+		stall: rules.Server.StallTimeout.Std(), length: x.r.ContentLength, buffered: &x.buffered,
 	}
 	// This first deadline covers all of ReadAll, and net/http's draining of a refused request.
 	b.setDeadline(time.Now().Add(b.stall))
@@ -92,6 +94,7 @@ func (b *requestBody) ReadAll(most int) ([]byte, error) {
 			if b.unsent = slices.Grow(b.unsent, max(512, len(b.unsent))); cap(b.unsent) > smallBody {
 				more := int64(cap(b.unsent)) - b.held
 				if b.held += more; b.buffered.Add(more) > maxBuffered {
+					b.wasCrowdedOut = true
 					return nil, errNoRoom
 				}
 			}
@@ -119,7 +122,9 @@ func (b *requestBody) Read(into []byte) (int, error) {
 	}
 	// The deadline runs only while weir waits for the client, not while the upstream is slow to take the bytes.
 	b.setDeadline(time.Now().Add(b.stall))
+	b.wait.pause()
 	n, err := b.readSource(into)
+	b.wait.resume()
 	if err == nil {
 		b.setDeadline(time.Time{})
 	}

@@ -36,11 +36,12 @@ func TestSlowClientsAreLetGo(t *testing.T) {
 	idle.expectClosed()
 
 	r = newRig(t, "server: {stall_timeout: 300ms}", hang)
-	for _, head := range []string{"POST / HTTP/1.1\r\n" + keyed, "POST /token HTTP/1.1\r\nHost: api\r\n", "POST / HTTP/1.1\r\nHost: api\r\n"} {
+	for head, status := range map[string]int{
+		"POST / HTTP/1.1\r\n" + keyed: 408, "POST /token HTTP/1.1\r\nHost: api\r\n": 408, "POST / HTTP/1.1\r\nHost: api\r\n": 401,
+	} {
 		stalled := r.dial().send(head + "Content-Length: 10\r\n\r\nhalf")
-		if text, err := io.ReadAll(stalled.reader); err != nil || !strings.HasPrefix(string(text), "HTTP/1.1 40") {
-			t.Errorf("%q: got %q, %v", head, text, err)
-		}
+		stalled.expect(status)
+		stalled.expectClosed()
 	}
 	r.counted(bodyStalled)
 }
@@ -101,6 +102,42 @@ func TestADeadOrSlowUpstreamPilesNothingUp(t *testing.T) {
 		client.Close()
 	}
 	r.eventually("their places are free", func() bool { return r.proxy.Upstreams().all[0].inFlight.Load() == 0 })
+}
+
+func TestAnUpstreamThatStopsHalfWayGives504(t *testing.T) {
+	r := newRig(t, "server: {upstream_timeout: 300ms}", func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path == "/token" {
+			_ = http.NewResponseController(w).Flush()
+		}
+		<-t.Context().Done()
+	})
+	r.dial().askToken("client_id=web").expect(504)
+	uploader := r.dial()
+	go uploader.send("POST / HTTP/1.1\r\n" + keyed + "Content-Length: 50000000\r\n\r\n" + strings.Repeat("x", 50_000_000))
+	uploader.expect(504)
+	r.eventually("its place is free", func() bool { return r.proxy.Upstreams().all[0].inFlight.Load() == 0 })
+}
+
+func TestSlowSendersTakeNoPlaceAtTheUpstream(t *testing.T) {
+	r := newRig(t, "server: {max_in_flight: 1}", func(w http.ResponseWriter, request *http.Request) { _, _ = io.Copy(w, request.Body) })
+	var senders []*wire
+	for i := range int64(3) {
+		senders = append(senders, r.dial().send("POST / HTTP/1.1\r\n"+keyed+"Transfer-Encoding: chunked\r\n\r\n"))
+		r.eventually("it waits for its client", func() bool {
+			return r.reached.Load() == i+1 && r.proxy.Upstreams().all[0].inFlight.Load() == 0
+		})
+	}
+	r.dial().get("/").expect(200)
+	for _, sender := range senders {
+		sender.send("2\r\nhi\r\n0\r\n\r\n").expect(200)
+	}
+}
+
+func TestShadowModeLiftsTheBoundsThatOrdinaryTrafficCouldMeet(t *testing.T) {
+	r := newRig(t, "  shadow: true\nserver: {max_body: 1, max_address_connections: 1}", nil)
+	for range 3 {
+		r.dial().send("POST / HTTP/1.1\r\nHost: api\r\nContent-Length: 2\r\n\r\nhi").expect(200)
+	}
 }
 
 func TestCancellingStreamsGainsNothing(t *testing.T) {

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -19,9 +21,10 @@ import (
 var errAnswered = errors.New("answered by weir")
 
 func (x *exchange) pass() {
-	x.waiting = true
-	x.to.inFlight.Add(1)
-	defer x.stopWaiting()
+	ctx, cancel := context.WithCancelCause(x.r.Context())
+	defer cancel(nil)
+	x.wait = beginWait(x.to, cancel)
+	defer x.wait.end()
 	if x.forward.Rewrite == nil { // bound once for the life of a pooled exchange
 		x.forward.Rewrite, x.forward.ModifyResponse, x.forward.ErrorHandler = x.rewrite, x.inspect, x.giveUp
 	}
@@ -35,22 +38,14 @@ func (x *exchange) pass() {
 		// Without this, net/http discards the rest of the body as soon as the upstream's reply begins.
 		_ = x.body.control.EnableFullDuplex()
 	}
-	x.forward.ServeHTTP(w, x.r)
-}
-
-// stopWaiting frees the request's place at the upstream once the reply begins, so that streams take none.
-func (x *exchange) stopWaiting() {
-	if x.waiting {
-		x.waiting = false
-		x.to.inFlight.Add(-1)
-	}
+	x.forward.ServeHTTP(w, x.r.WithContext(ctx))
 }
 
 func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
 	in, out, rules := pr.In, pr.Out, x.ruling.Rules.Policy
 	aim(out.URL, x.to, in.Host, x.request.Target)
 	if x.body != nil && out.Body != nil {
-		out.Body, x.body.gotTrailer, x.body.sentTrailer = x.body, in.Trailer, out.Trailer
+		out.Body, x.body.gotTrailer, x.body.sentTrailer, x.body.wait = x.body, in.Trailer, out.Trailer, x.wait
 	}
 
 	isTrusted := rules.TrustedProxies.Contains(x.conn.sender)
@@ -83,7 +78,7 @@ func aim(u *url.URL, to *upstream, host, target string) {
 	// net/url takes an opaque path that begins with // for a host.
 	if strings.HasPrefix(path, "//") {
 		if u.Opaque = ""; u.EscapedPath() != path {
-			u.Opaque = "//" + host + path
+			u.Opaque = "//" + cmp.Or(host, to.host) + path
 		}
 	}
 }
@@ -144,7 +139,7 @@ func (x *exchange) inspect(reply *http.Response) error {
 			io.Closer
 		}{io.MultiReader(bytes.NewReader(body), reply.Body), reply.Body}
 	}
-	x.stopWaiting()
+	x.wait.end()
 	x.ruling.Reply.CopyFields(reply.Header)
 	if reply.StatusCode != http.StatusSwitchingProtocols {
 		x.closeIfStopping()
@@ -175,11 +170,12 @@ func (x *exchange) giveUp(_ http.ResponseWriter, r *http.Request, err error) {
 		x.fail(bodyStalled)
 	case bodyErr != nil:
 		x.fail(bodyBroken)
-	case r.Context().Err() != nil: // the client left, or only stopped sending; it must not take this for success
+	case x.r.Context().Err() != nil: // the client left, or only stopped sending; it must not take this for success
 		x.w.WriteHeader(http.StatusBadGateway)
 	default:
+		err = cmp.Or(context.Cause(r.Context()), err)
 		x.upstreamWarning.Do(func() { x.gate.Log.Warn("an upstream failed", "upstream", x.to.url, "error", err) })
-		if errors.As(err, &timeout) && timeout.Timeout() {
+		if errors.Is(err, errUpstreamSlow) || errors.As(err, &timeout) && timeout.Timeout() {
 			x.fail(upstreamSlow)
 		} else {
 			x.fail(upstreamDown)

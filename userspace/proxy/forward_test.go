@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 )
 
 func TestTheUpstreamGetsTheTargetAsItWasSent(t *testing.T) {
@@ -25,6 +28,31 @@ func TestTheUpstreamGetsTheTargetAsItWasSent(t *testing.T) {
 	if body := client.get("http://other/a?b").expect(200).body; !strings.HasPrefix(body, "other /a?b\r\n") {
 		t.Errorf("an absolute target arrived as %q", body)
 	}
+}
+
+func TestHTTP2CannotSpellAPathThatAnHTTP1UpstreamReadsOtherwise(t *testing.T) {
+	r := newRig(t, "", nil)
+	for path, host := range map[string]string{"/token ": "api", "/token HTTP/1.1": "api", `//"`: "api/token?", `//^`: "api#"} {
+		var block bytes.Buffer
+		encoder := hpack.NewEncoder(&block)
+		for _, field := range [][2]string{{":method", "POST"}, {":scheme", "http"}, {":authority", host}, {":path", path}, {"x-api-key", "key"}} {
+			r.must(encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]}))
+		}
+		client := r.dial().send(http2.ClientPreface)
+		framer := http2.NewFramer(client, client)
+		framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+		r.must(framer.WriteSettings())
+		r.must(framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}))
+		for isAnswered := false; !isAnswered; {
+			frame, err := framer.ReadFrame()
+			r.must(err)
+			if reply, ok := frame.(*http2.MetaHeadersFrame); ok && reply.PseudoValue("status") != "400" {
+				t.Errorf("%q at %q got %s", path, host, reply.PseudoValue("status"))
+			}
+			isAnswered = frame.Header().StreamID == 1
+		}
+	}
+	r.tally(0, 0)
 }
 
 func TestOnlyEndToEndHeadersGoThroughAndNoneIsForged(t *testing.T) {

@@ -2,18 +2,23 @@
 package proxy
 
 import (
+	"errors"
 	"log"
 	"log/slog"
+	"math"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/time/rate"
 
+	"weir/userspace/engine"
 	"weir/userspace/gate"
 	"weir/userspace/policy"
 )
@@ -30,6 +35,8 @@ var (
 	addressConnections = failure{label: "too_many_address_connections"}
 	addressRequests    = failure{"too_many_address_requests", http.StatusServiceUnavailable, "This address has too many requests in flight."}
 	notProxied         = failure{"connect", http.StatusMethodNotAllowed, "This server does not open tunnels."}
+	badTarget          = failure{"bad_target", http.StatusBadRequest, "The request's host or target has a character that it may not."}
+	bodiesBusy         = failure{"bodies_busy", http.StatusServiceUnavailable, "Too many large requests are being read. Try again shortly."}
 	noUpstream         = failure{"no_upstream", http.StatusNotFound, "No server here takes this host and path."}
 	bodyTooLarge       = failure{"body_too_large", http.StatusRequestEntityTooLarge, "The request's body is too large."}
 	bodyStalled        = failure{"body_stalled", http.StatusRequestTimeout, "The request's body did not arrive in time."}
@@ -71,12 +78,25 @@ func (p *Proxy) Use(upstreams *Upstreams) { p.upstreams.Swap(upstreams).release(
 
 func (p *Proxy) count(why failure) { p.counted(why.label) }
 
-// addressBound is 0 for a peer that stands for many clients, or that the operator vouches for.
+// addressBound is 0 for a peer that stands for many clients, or that the operator vouches for. In shadow mode,
+// any peer may be a load balancer that is not listed yet.
 func addressBound(rules *policy.Policy, peer netip.Addr) int64 {
-	if rules.TrustedProxies.Contains(peer) || rules.Allow.Contains(peer) {
+	if rules.Run.Shadow || rules.TrustedProxies.Contains(peer) || rules.Allow.Contains(peer) {
 		return 0
 	}
 	return rules.Server.MaxAddressConnections
+}
+
+func bodyBound(rules *policy.Policy) int64 {
+	if rules.Run.Shadow {
+		return math.MaxInt64
+	}
+	return int64(rules.Server.MaxBody)
+}
+
+// isAmbiguous reports whether an HTTP/1 upstream could read another path out of a request. HTTP/2 can carry such ones.
+func isAmbiguous(host, target string) bool {
+	return !httpguts.ValidHostHeader(host) || strings.ContainsFunc(target, func(char rune) bool { return char <= ' ' })
 }
 
 // exchange is one request on its way through.
@@ -86,7 +106,7 @@ type exchange struct {
 	r       *http.Request
 	conn    *connection
 	to      *upstream
-	waiting bool         // for the upstream's reply to begin
+	wait    *upstreamWait
 	body    *requestBody // nil if there is none
 	request gate.Request
 	ruling  gate.Ruling
@@ -102,7 +122,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.Proxy, x.w, x.r, x.conn, x.ruling.Rules = p, w, r, connectionOf(r), rules
 	inFlight := x.conn.holder.Requests.Add(1)
 	if r.ContentLength != 0 {
-		x.body = newRequestBody(x, rules.Policy.Server)
+		x.body = newRequestBody(x, rules.Policy)
 	}
 	x.closeIfStopping()
 
@@ -111,9 +131,11 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch bound := addressBound(rules.Policy, x.conn.peer); {
 	case r.Method == http.MethodConnect:
 		x.fail(notProxied)
+	case isAmbiguous(r.Host, target):
+		x.fail(badTarget)
 	case x.to == nil:
 		x.fail(noUpstream)
-	case r.ContentLength > int64(rules.Policy.Server.MaxBody):
+	case r.ContentLength > bodyBound(rules.Policy):
 		x.fail(bodyTooLarge)
 	case bound > 0 && inFlight > bound:
 		x.fail(addressRequests)
@@ -131,10 +153,19 @@ func (x *exchange) admit(rules *gate.Rules, target string) {
 		Method: r.Method, Target: target, Host: r.Host, Header: r.Header, Body: x.body,
 	}
 	x.gate.AdmitUnder(rules, &x.request, &x.ruling)
-	if x.ruling.Forward {
+	switch isPenalty := x.ruling.Decision.Verdict == engine.Penalty; {
+	case x.ruling.Forward:
 		x.pass()
-		return
+	case !isPenalty && errors.Is(x.body.failure(), os.ErrDeadlineExceeded):
+		x.fail(bodyStalled)
+	case !isPenalty && x.body != nil && x.body.wasCrowdedOut:
+		x.fail(bodiesBusy)
+	default:
+		x.refuse()
 	}
+}
+
+func (x *exchange) refuse() {
 	// A flooding client must come back through the SYN allowance. A proxy's connection also carries innocents.
 	if x.ruling.Decision.Shed && x.ruling.Request.Address == x.conn.peer {
 		x.w.Header().Set("Connection", "close")

@@ -58,7 +58,8 @@ func newRig(t *testing.T, text string, upstream http.HandlerFunc) *rig {
 	rules, err := policy.Parse("policy.yaml", fmt.Appendf(nil, `version: 1
 identity: {oauth: {max_tokens: 3}, api_key: {keys: {acme: %x}}}
 token_service: {routes: [POST /token], thresholds: {burst: {max: 14, per: 5s}}}
-run: {upstream: %q}
+run:
+  upstream: %q
 %s`, identity.Hash("key"), r.upstream.URL, text))
 	r.must(err)
 	state, log := store.InMemory(), slog.New(slog.DiscardHandler)

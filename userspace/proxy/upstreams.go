@@ -107,7 +107,7 @@ func newUpstream(wanted settings, secure *tls.Config) (*upstream, error) {
 	dialer := &net.Dialer{Timeout: wanted.connect}
 	to := &upstream{settings: wanted, scheme: "http", host: target.Host, transport: &http.Transport{
 		DialContext: dialer.DialContext, TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
-		TLSHandshakeTimeout: wanted.connect, ResponseHeaderTimeout: wanted.respond, ExpectContinueTimeout: time.Second,
+		TLSHandshakeTimeout: wanted.connect, ExpectContinueTimeout: time.Second,
 		MaxIdleConnsPerHost: 1024, IdleConnTimeout: idleUpstream, MaxResponseHeaderBytes: 1 << 20,
 		DisableCompression: true, // it would add Accept-Encoding, and unpack the reply
 	}}

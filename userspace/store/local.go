@@ -54,7 +54,7 @@ type Local struct {
 	boot   uint64
 	origin clock.Micros
 
-	tokens    liveTokens
+	tokens    *liveTokens
 	penalised senderSet
 	senders   atomic.Int64
 	uncounted atomic.Int64
@@ -62,7 +62,7 @@ type Local struct {
 }
 
 // InMemory returns a store that saves nothing.
-func InMemory() *Local { return &Local{table: slots.InMemory()} }
+func InMemory() *Local { return &Local{table: slots.InMemory(), tokens: newLiveTokens()} }
 
 // Machine is what the store needs to know of the host to carry steady time over a reboot.
 type Machine struct {
@@ -83,7 +83,7 @@ func Open(dir string, machine Machine) (*Local, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Local{folder: folder, boot: xxhash.Sum64String(machine.BootID) | 1}
+	s := &Local{folder: folder, tokens: newLiveTokens(), boot: xxhash.Sum64String(machine.BootID) | 1}
 	if s.table, err = slots.Open(filepath.Join(dir, FileName), s.boot); err != nil {
 		folder.Close()
 		switch {
@@ -162,7 +162,7 @@ func (s *Local) takeCensus() {
 		case kindPenalty, kindShadowPenalty:
 			s.penalised.add(decodePenalty(slot, nil).Sender)
 		case kindToken:
-			s.tokens.load(string(slot.Note()), slot.Value().Expires)
+			s.tokens.load(slot.Note(), slot.Value().Expires)
 		}
 	}, carryOn)
 	s.tokens.sortAll()

@@ -1,8 +1,9 @@
 package store
 
 import (
+	"hash/maphash"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -10,37 +11,62 @@ import (
 	"weir/userspace/slots"
 )
 
-// liveTokens holds when each client's tokens expire, in order, to enforce its cap.
+// liveTokens holds when each client's tokens expire, in order, to enforce its cap. Clients are known by a seeded hash,
+// and the many that have one token are kept apart, in a map that the garbage collector need not read.
 type liveTokens struct {
-	mu       sync.Mutex
-	expiries map[string][]clock.Micros
+	mu      sync.Mutex
+	single  map[uint64]clock.Micros
+	several map[uint64][]clock.Micros
+}
+
+var clientSeed = maphash.MakeSeed()
+
+func newLiveTokens() *liveTokens {
+	return &liveTokens{single: map[uint64]clock.Micros{}, several: map[uint64][]clock.Micros{}}
+}
+
+func (l *liveTokens) of(client uint64) []clock.Micros {
+	if only, ok := l.single[client]; ok {
+		return []clock.Micros{only}
+	}
+	return l.several[client]
+}
+
+func (l *liveTokens) set(client uint64, expiries []clock.Micros) {
+	if len(expiries) == 1 {
+		l.single[client] = expiries[0]
+	} else {
+		delete(l.single, client)
+	}
+	if len(expiries) > 1 {
+		l.several[client] = expiries
+	} else {
+		delete(l.several, client)
+	}
 }
 
 // load adds an expiry out of order; sortAll must follow.
-func (l *liveTokens) load(client string, expires clock.Micros) {
-	if l.expiries == nil {
-		l.expiries = map[string][]clock.Micros{}
-	}
-	l.expiries[client] = append(l.expiries[client], expires)
+func (l *liveTokens) load(name []byte, expires clock.Micros) {
+	client := maphash.Bytes(clientSeed, name)
+	l.set(client, append(l.of(client), expires))
 }
 
 func (l *liveTokens) sortAll() {
-	for _, expiries := range l.expiries {
+	for _, expiries := range l.several {
 		slices.Sort(expiries)
 	}
 }
 
-func (l *liveTokens) add(client string, expires clock.Micros) {
-	l.load(strings.Clone(client), expires)
-	expiries := l.expiries[client]
-	for i := len(expiries) - 1; i > 0 && expiries[i-1] > expires; i-- {
-		expiries[i-1], expiries[i] = expires, expiries[i-1]
-	}
+func (l *liveTokens) add(name string, expires clock.Micros) {
+	client := maphash.String(clientSeed, name)
+	at, _ := slices.BinarySearch(l.of(client), expires)
+	l.set(client, slices.Insert(l.of(client), at, expires))
 }
 
-func (l *liveTokens) remove(client string, expires clock.Micros) {
-	if at, found := slices.BinarySearch(l.expiries[client], expires); found {
-		l.expiries[client] = slices.Delete(l.expiries[client], at, at+1)
+func (l *liveTokens) remove(name string, expires clock.Micros) {
+	client := maphash.String(clientSeed, name)
+	if at, found := slices.BinarySearch(l.of(client), expires); found {
+		l.set(client, slices.Delete(l.of(client), at, at+1))
 	}
 }
 
@@ -52,13 +78,10 @@ func unexpired(expiries []clock.Micros, now clock.Micros) []clock.Micros {
 func (l *liveTokens) sweep(now clock.Micros) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for client, expiries := range l.expiries {
-		if live := unexpired(expiries, now); len(live) == 0 {
-			delete(l.expiries, client)
-		} else if len(live) < len(expiries) {
-			l.expiries[client] = live
-		}
+	for client, expiries := range l.several {
+		l.set(client, unexpired(expiries, now))
 	}
+	maps.DeleteFunc(l.single, func(_ uint64, expires clock.Micros) bool { return expires <= now })
 }
 
 func tokenKey(buf []byte, token TokenHash) slots.Key {
@@ -80,7 +103,7 @@ func (s *Local) Learn(now clock.Instant, token TokenHash, client string, lifetim
 		oldClient, oldExpiry = string(shard.Slot(ref).Note()), shard.Slot(ref).Value().Expires
 	}
 	isRenewal := oldClient == client && oldExpiry > now.Steady
-	if live := unexpired(s.tokens.expiries[client], now.Steady); !isRenewal && len(live) >= most {
+	if live := unexpired(s.tokens.of(maphash.String(clientSeed, client)), now.Steady); !isRenewal && len(live) >= most {
 		return &TooManyTokens{Wait: live[len(live)-most] - now.Steady}
 	}
 	expires := now.Steady + clock.Span(lifetime)

@@ -44,10 +44,14 @@ func StartWith(t testing.TB, start func(*exec.Cmd) error, args ...string) *Agent
 	return a
 }
 
+var begun sync.Map // the tests that have started an agent
+
 // Launch is StartWith without the wait.
 func Launch(t testing.TB, start func(*exec.Cmd) error, args ...string) *Agent {
 	t.Helper()
-	AvoidMidnight()
+	if _, isRestart := begun.LoadOrStore(t, true); !isRestart {
+		AvoidMidnight()
+	}
 	a := &Agent{t: t, Client: &http.Client{Timeout: Patience}, exited: make(chan struct{})}
 	if at := slices.Index(args, "--state-dir"); at >= 0 {
 		a.StateDir = args[at+1]

@@ -44,7 +44,9 @@ var proxies = map[string]proxy{
 	}},
 	"traefik": {
 		recipes: []string{"traefik/weir.yaml", "traefik/traefik.yaml"}, whileDown: 500, quirks: quirks{dropsAllowances: true},
-		command: func(string) *exec.Cmd { return exec.Command(weirtest.Tool("traefik", "traefik"), "--configFile", "traefik.yaml") },
+		command: func(string) *exec.Cmd {
+			return exec.Command(weirtest.Tool("traefik", "traefik"), "--configFile", "traefik.yaml")
+		},
 	},
 }
 
