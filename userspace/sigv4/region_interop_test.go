@@ -5,20 +5,22 @@ package sigv4_test
 import (
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"reflect"
+	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"weir/userspace/sigv4"
 )
 
 func TestInteropEveryRegionOfTheSDKIsValid(t *testing.T) {
-	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/aws/aws-sdk-go-v2").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	data, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "internal/endpoints/awsrulesfn/partitions.json"))
+	// The SDK's folder is taken from where its code was compiled, as sudo's path may have no go command to ask.
+	compiled := runtime.FuncForPC(reflect.ValueOf(aws.NewConfig).Pointer())
+	source, _ := compiled.FileLine(compiled.Entry())
+	data, err := os.ReadFile(filepath.Join(filepath.Dir(source), "../internal/endpoints/awsrulesfn/partitions.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
