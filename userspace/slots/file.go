@@ -105,6 +105,8 @@ func (t *Table) mapChunk(chunk uint32) error {
 	if err != nil {
 		return fmt.Errorf("mapping %s: %w", t.file.Name(), err)
 	}
+	// Only a hint. Read-ahead would cache the file in large units, each of which is slower to dirty and is synced whole.
+	_ = unix.Madvise(data, unix.MADV_RANDOM)
 	t.chunks[chunk] = (*[chunkSize]byte)(data)
 	return nil
 }
