@@ -4,6 +4,7 @@ import (
 	"weir/userspace/address"
 	"weir/userspace/clock"
 	"weir/userspace/limit"
+	"weir/userspace/orders"
 	"weir/userspace/policy"
 )
 
@@ -23,14 +24,21 @@ func (r *Request) cost(of policy.Counts) int64 {
 
 // Terms returns a tenant's figures for a limit: the policy's, then any that an operator has ordered.
 func (e *Engine) Terms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit) (terms limit.Terms) {
-	e.setTerms(now, tenant, of, &terms)
+	setTerms(now, e.overrides(), tenant, of, &terms)
 	return terms
 }
 
-func (e *Engine) setTerms(now clock.Instant, tenant *policy.Tenant, of *policy.Limit, terms *limit.Terms) {
-	tenant.Terms(of, terms)
+// overrides returns the operators' orders, or nil if none of them is an override.
+func (e *Engine) overrides() *orders.Set {
 	if current := e.Book.Current(); current.HasOverrides() {
-		current.Apply(now.Steady, tenant, of, terms)
+		return current
+	}
+	return nil
+}
+
+func setTerms(now clock.Instant, overrides *orders.Set, tenant *policy.Tenant, of *policy.Limit, terms *limit.Terms) {
+	if tenant.Terms(of, terms); overrides != nil {
+		overrides.Apply(now.Steady, tenant, of, terms)
 	}
 	// Each layer was checked against those beneath it, but a plan that a credential names can make a new pairing.
 	if terms.Shape == limit.Bucket && terms.Max != limit.Unlimited {
@@ -39,17 +47,17 @@ func (e *Engine) setTerms(now clock.Instant, tenant *policy.Tenant, of *policy.L
 }
 
 // addCharge builds the charge in place: passing it by value took a quarter of a decision's time.
-func (e *Engine) addCharge(demand *limit.Demand, now clock.Instant, tenant *policy.Tenant, of *policy.Limit, cost int64) {
+func (e *Engine) addCharge(demand *limit.Demand, now clock.Instant, overrides *orders.Set, tenant *policy.Tenant, of *policy.Limit, cost int64) {
 	demand.Charges = append(demand.Charges, limit.Charge{})
 	charge := &demand.Charges[len(demand.Charges)-1]
 	charge.Limit, charge.Index, charge.Cost, charge.By, charge.Always = of.Name, of.Index, cost, of.By, of.Always
 	charge.Shadow = of.Shadow || tenant.Shadow || e.Policy.Run.Shadow
-	e.setTerms(now, tenant, of, &charge.Terms)
+	setTerms(now, overrides, tenant, of, &charge.Terms)
 }
 
 func (e *Engine) meetLimits(r *Request, d *Decision) {
 	shadow := e.Policy.Run.Shadow || d.Tenant.Shadow
-	demand := &d.Demand
+	demand, overrides := &d.Demand, e.overrides()
 	subject := &demand.Subject
 	subject.Org, subject.Project, subject.Capability = d.Tenant.Org, d.Tenant.Project, d.Class.Capability.Name
 	subject.Region, subject.Address = r.Region, address.Key{}
@@ -62,7 +70,7 @@ func (e *Engine) meetLimits(r *Request, d *Decision) {
 		if applies.By&limit.ByAddress != 0 {
 			subject.Address = address.KeyOf(r.Address)
 		}
-		e.addCharge(demand, d.At, &d.Tenant, applies, cost)
+		e.addCharge(demand, d.At, overrides, &d.Tenant, applies, cost)
 	}
 	if len(demand.Charges) > 0 {
 		if d.Err = e.Store.Settle(d.At, demand); d.Err != nil {

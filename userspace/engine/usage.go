@@ -57,7 +57,7 @@ func (e *Engine) Allowances(now clock.Instant, r *Request, show func(*limit.Subj
 			isOwn := of.By&(limit.ByOrg|limit.ByAddress) != 0 // the others count every tenant's requests
 			if isOwn && !of.Shadow && (shown&(1<<of.Index) == 0 || of.By&limit.ByCapability != 0) {
 				shown |= 1 << of.Index
-				e.addCharge(&demand, now, &tenant, of, 1)
+				e.addCharge(&demand, now, e.overrides(), &tenant, of, 1)
 			}
 		}
 		if len(demand.Charges) == 0 {

@@ -57,24 +57,28 @@ const MaxCharges = 64
 // Settle answers the demand from counters, one for each charge, and charges all or nothing. Bit i of the result is
 // set if counters[i] must be saved.
 func (d *Demand) Settle(now clock.Instant, counters []Counter) (changed uint64) {
+	admitted := !d.Doomed
 	for i := range d.Charges {
 		charge, counter := &d.Charges[i], &counters[i]
 		if counter.Advance(now, &charge.Terms) {
 			changed |= 1 << i
 		}
-		charge.Wait = 0
-		if !charge.Impossible() {
-			charge.Wait = counter.Wait(now, charge.Terms.Max, charge.Cost)
+		// Used is rounded up, so whatever fits by it has no wait.
+		if charge.Used, charge.Wait = counter.Used(now), 0; charge.Used > charge.Terms.Max-charge.Cost {
+			if !charge.Impossible() {
+				charge.Wait = counter.Wait(now, charge.Terms.Max, charge.Cost)
+			}
+			admitted = admitted && (charge.Shadow || charge.HasRoom())
 		}
 	}
-	admitted := d.Admitted()
 	for i := range d.Charges {
 		charge, counter := &d.Charges[i], &counters[i]
 		if !d.Peek && charge.Collects(admitted) {
 			counter.Take(now, charge.Cost)
+			charge.Used += charge.Cost
 			changed |= 1 << i
 		}
-		charge.Used, charge.Reset = counter.Used(now), counter.Reset(now)
+		charge.Reset = counter.Reset(now)
 	}
 	if d.Peek {
 		return 0

@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"encoding/binary"
 	"strings"
 
 	"weir/userspace/address"
@@ -136,13 +137,27 @@ func appendText(buf []byte, text string) []byte { return append(append(buf, byte
 
 // appendLabel folds a name that the policy reads in any letter case, so that respelling it forgets no usage.
 func appendLabel(buf []byte, label string) []byte {
-	buf = appendText(buf, label)
-	for i := range len(label) {
-		if label[i]-'A' <= 'Z'-'A' {
-			buf[len(buf)-len(label)+i] += 'a' - 'A'
+	if buf = appendText(buf, label); mayHaveCapital(label) {
+		for i := range len(label) {
+			if label[i]-'A' <= 'Z'-'A' {
+				buf[len(buf)-len(label)+i] += 'a' - 'A'
+			}
 		}
 	}
 	return buf
+}
+
+// mayHaveCapital looks at eight bytes at once. Of a label's characters, only capitals and _ lack this bit.
+func mayHaveCapital(label string) bool {
+	const lowerCase = 0x2020202020202020
+	all := uint64(lowerCase)
+	for ; len(label) >= 8; label = label[8:] {
+		all &= binary.LittleEndian.Uint64([]byte(label[:8]))
+	}
+	for i := range len(label) {
+		all &= uint64(label[i]) | lowerCase&^0xff
+	}
+	return all != lowerCase
 }
 
 func cutName(encoded string) (Name, string) {

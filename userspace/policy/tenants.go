@@ -62,7 +62,8 @@ func (t *tenants) Resolve(who *Principal, tenant *Tenant) {
 	if listed := t.clients[who.Client]; listed != nil {
 		*tenant = *listed
 	} else if own := (limit.Name{Text: who.Client, OfClient: true}); who.Org == "" {
-		*tenant = Tenant{Org: own, Project: own, Plan: t.defaultPlan}
+		*tenant = Tenant{}
+		tenant.Org, tenant.Project, tenant.Plan = own, own, t.defaultPlan
 	} else if who.Project == "" {
 		*tenant = t.Tenant(limit.ParseName(who.Org), own)
 	} else {

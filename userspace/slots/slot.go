@@ -62,16 +62,23 @@ func (s *Slot) Note() []byte { return s.text(s.keyLen() + s.noteLen())[s.keyLen(
 func (s *Slot) Value() Value { return Value{Expires: s.expires, Words: s.words, Form: s.form} }
 
 // Read is Value without a copy on the way.
-func (s *Slot) Read(into *Value) { into.Expires, into.Words, into.Form = s.expires, s.words, s.form }
+func (s *Slot) Read(into *Value) {
+	into.Expires, into.Form = s.expires, s.form
+	copyWords(&into.Words, &s.words)
+}
+
+// copyWords goes word by word: a wider load would stall on words that have just been stored.
+func copyWords(to, from *[5]int64) {
+	to[0], to[1], to[2], to[3], to[4] = from[0], from[1], from[2], from[3], from[4]
+}
 
 // write is not inlined, so that the compiler keeps the stores around it, and in order. A killed process needs no more:
-// every store that it has made reaches the page cache. It copies word by word, as the value has just been stored so.
+// every store that it has made reaches the page cache.
 //
 //go:noinline
 func (s *Slot) write(value *Value, check uint32) {
 	s.expires, s.form, s.check = value.Expires, value.Form, check
-	to, from := &s.words, &value.Words
-	to[0], to[1], to[2], to[3], to[4] = from[0], from[1], from[2], from[3], from[4]
+	copyWords(&s.words, &value.Words)
 }
 
 func (s *Slot) textIsWhole() bool {

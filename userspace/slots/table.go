@@ -82,7 +82,7 @@ func (t *Table) makeShards() {
 func (t *Table) header() *header { return (*header)(unsafe.Pointer(t.chunks[0])) }
 
 func (t *Table) slot(at line) *Slot {
-	return (*Slot)(unsafe.Pointer(&t.chunks[at/chunkLines%maxChunks][at%chunkLines*lineSize]))
+	return (*Slot)(unsafe.Add(unsafe.Pointer(t.chunks[at/chunkLines%maxChunks]), at%chunkLines*lineSize))
 }
 
 // ShardOf returns the number of the shard that holds a key's group.
