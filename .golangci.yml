@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, soak, bench]
+  build-tags: [interop, soak, bench, bonding]
   timeout: 20m
 linters:
   default: standard

@@ -7,7 +7,7 @@ GO_TEST = WEIR_BINARY=$(CURDIR)/bin/$(1) go test -count=1 -timeout 40m \
 comma := ,
 export WEIR_TOOLS ?= $(HOME)/.cache/weir/tools
 
-.PHONY: build demo test race lint generate interop bench soak package clean
+.PHONY: build demo test race lint generate oldest-kernel interop bench soak package clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/weir ./cmd/weir
@@ -27,6 +27,11 @@ lint:
 
 generate:
 	scripts/generate.sh
+	go run ./cmd/weir schema >configs/policy.schema.json
+
+# ONLY=PATTERN picks tests by name.
+oldest-kernel:
+	scripts/test-oldest-kernel.sh '$(ONLY)'
 
 interop: build
 	set -e; for installer in scripts/interop/*.sh; do $$installer; done

@@ -162,3 +162,13 @@ func TestCheckHostChangesNothing(t *testing.T) {
 	check(t, r.start(testConfig()))
 	equal(t, "its own program", find()["interface edge0"], Finding{Subject: "interface edge0", Detail: "MTU 1500, guarded by weir in native mode"})
 }
+
+func TestAMemberIsNotGuardedTwice(t *testing.T) {
+	r := newRig(t)
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "bridge0"}}
+	check(t, r.pair.Edge.Netlink.LinkAdd(bridge))
+	check(t, r.pair.Edge.Netlink.LinkSetMaster(must(r.pair.Edge.Netlink.LinkByName(lab.EdgeInterface)), bridge))
+	r.options.Interfaces = []string{lab.EdgeInterface, bridge.Name}
+	expectError(t, r.start(testConfig()), "edge0 is a member of bridge0: name only bridge0, or only its members")
+	equal(t, "programs", r.programOn(lab.EdgeInterface)+r.programOn(bridge.Name), 0)
+}

@@ -1,3 +1,7 @@
+//go:build bonding
+
+// Not every kernel has the bonding driver. scripts/test-oldest-kernel.sh runs this on one that has.
+
 package loader
 
 import (
@@ -6,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"weir/userspace/lab"
 )
@@ -23,11 +26,7 @@ func bonded(t *testing.T, guarded ...string) *rig {
 	for host, addr := range map[*lab.Host]netip.Addr{r.pair.Client: ipv4.client(0), r.pair.Edge: ipv4.edge} {
 		bond := netlink.NewLinkBond(netlink.LinkAttrs{Name: "bond0"})
 		bond.Mode = netlink.BOND_MODE_BALANCE_RR
-		err := host.Netlink.LinkAdd(bond)
-		if errors.Is(err, unix.EOPNOTSUPP) {
-			t.Skip("this kernel has no bonding driver; scripts/test-oldest-kernel.sh runs one that has")
-		}
-		check(t, err)
+		check(t, host.Netlink.LinkAdd(bond))
 		for _, name := range members {
 			member := must(host.Netlink.LinkByName(name))
 			check(t, errors.Join(host.Netlink.LinkSetDown(member), host.Netlink.LinkSetMaster(member, bond)))
@@ -51,14 +50,4 @@ func TestABondHasOneCount(t *testing.T) {
 		}
 		r.expectReset("one too many", s.ask(ipv4.client(0), ipv4.edge))
 	}
-}
-
-func TestAMemberIsNotGuardedTwice(t *testing.T) {
-	r := newRig(t)
-	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "bridge0"}}
-	check(t, r.pair.Edge.Netlink.LinkAdd(bridge))
-	check(t, r.pair.Edge.Netlink.LinkSetMaster(must(r.pair.Edge.Netlink.LinkByName(lab.EdgeInterface)), bridge))
-	r.options.Interfaces = []string{lab.EdgeInterface, bridge.Name}
-	expectError(t, r.start(testConfig()), "edge0 is a member of bridge0: name only bridge0, or only its members")
-	equal(t, "programs", r.programOn(lab.EdgeInterface)+r.programOn(bridge.Name), 0)
 }

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 from_debian shellcheck clang-format-19
 from_conda golangci-lint
 
-go vet -tags interop,soak,bench ./...
+go vet -tags interop,soak,bench,bonding ./...
 "$WEIR_TOOLS/golangci-lint/bin/golangci-lint" run
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 git ls-files -z 'bpf/*.[ch]' | xargs -0 clang-format-19 --dry-run --Werror

@@ -24,7 +24,7 @@ cp /bin/busybox "$root"
 cp -r go.mod configs "$root/project"
 export CGO_ENABLED=0 GOARCH=amd64
 go build -ldflags='-s -w' -o "$root/weir" ./cmd/weir
-go test -c -ldflags='-s -w' -o "$root" ./loader ./cmd/weir/e2e/guard
+go test -c -tags bonding -ldflags='-s -w' -o "$root" ./loader ./cmd/weir/e2e/guard
 
 modules=(llc stp bridge tls bonding veth tun) # each after those that it needs
 for module in "${modules[@]}"; do

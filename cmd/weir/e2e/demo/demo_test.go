@@ -56,12 +56,14 @@ func TestAnAgentThatEnforcesNothingFailsTheDemo(t *testing.T) {
 		t.Fatal(err)
 	}
 	var output strings.Builder
-	err := demo.Run(t.Context(), demo.Options{Program: lenient, Out: &output})
-	if err == nil {
-		t.Fatalf("the demo passed:\n%s", &output)
-	}
-	if strings.Contains(err.Error(), "too busy") { // a wrong figure in an overlong run proves nothing, and it said so
-		return
+	var err error
+	for range 5 { // a wrong figure in an overlong run proves nothing, and the demo says so
+		output.Reset()
+		if err = demo.Run(t.Context(), demo.Options{Program: lenient, Out: &output}); err == nil {
+			t.Fatalf("the demo passed:\n%s", &output)
+		} else if !strings.Contains(err.Error(), "too busy") {
+			break
+		}
 	}
 	chapters := strings.Split(output.String(), "\n\n")
 	var failed int
