@@ -37,10 +37,13 @@ interop: build
 	set -e; for installer in scripts/interop/*.sh; do $$installer; done
 	$(call GO_TEST,weir) -p 1 -tags interop -run Interop ./...
 
+BENCHMARKED = $(sort $(dir $(shell grep -rl --include='*_test.go' '^func Benchmark' .)))
+
 # BENCH=--quick runs each benchmark once, to show that it works.
 bench: build
 	scripts/bench-xdp.sh $(BENCH)
 	scripts/bench-agent.sh $(BENCH)
+	$(call GO_TEST,weir) -p 1 -tags interop,bench -run - -bench . $(if $(BENCH),-benchtime 1x) $(BENCHMARKED)
 
 # SOAK=-short takes 40 s in place of 10 minutes.
 soak: build

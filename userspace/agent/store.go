@@ -35,14 +35,8 @@ func (a *Agent) openStore(rules *policy.Policy) error {
 
 // reportLocalTrouble logs what the store only counts, as it happens on the path of requests.
 func (a *Agent) reportLocalTrouble(ctx context.Context) {
-	ticker := time.NewTicker(5 * time.Second)
-	defer ticker.Stop()
-	for reported := int64(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	var reported int64
+	clock.Every(ctx, 5*time.Second, func() {
 		if err := a.local.Health(); err != nil {
 			a.Log.Error("the state cannot be written", "error", err)
 		}
@@ -50,7 +44,7 @@ func (a *Agent) reportLocalTrouble(ctx context.Context) {
 			a.Log.Warn("token requests passed uncounted: raise token_service.max_addresses, or free disk space", "requests", uncounted-reported)
 			reported = uncounted
 		}
-	}
+	})
 }
 
 // followOrders keeps the book current as orders change, here or on another node, and as they expire.

@@ -77,7 +77,8 @@ func TestChecksAreAnsweredOnceAndInOrderHoweverTheyArrive(t *testing.T) {
 			must(io.WriteString(conn, text[cut:]))
 			for range count {
 				sent++
-				reply := must(http.ReadResponse(replies, nil))
+				reply, err := http.ReadResponse(replies, nil)
+				must(0, err)
 				reply.Body.Close()
 				if got := reply.Header.Get("RateLimit"); !strings.Contains(got, fmt.Sprintf(";r=%d;", 1_000_000_000-sent)) {
 					t.Fatalf("check %d got %s with %s", sent, reply.Status, got)

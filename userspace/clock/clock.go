@@ -81,15 +81,18 @@ func (c *Live) Now() Instant {
 }
 
 // Track follows suspends and steps of the wall clock until ctx ends.
-func (c *Live) Track(ctx context.Context) {
-	ticker := time.NewTicker(trackEvery)
+func (c *Live) Track(ctx context.Context) { Every(ctx, trackEvery, c.align) }
+
+// Every calls do after each interval, until ctx ends.
+func Every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			c.align()
+			do()
 		}
 	}
 }

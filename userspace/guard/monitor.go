@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"weir/loader"
+	"weir/userspace/clock"
 )
 
 const (
@@ -19,16 +20,7 @@ const (
 func (g *Guard) monitor(ctx context.Context) {
 	m := monitor{Guard: g, logged: map[string]time.Time{}, quietPorts: map[uint16]bool{}}
 	m.before, _ = g.kernel.Stats() // a failure shows at the first look
-	ticker := time.NewTicker(monitorEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			m.look()
-		}
-	}
+	clock.Every(ctx, monitorEvery, m.look)
 }
 
 type monitor struct {

@@ -176,7 +176,7 @@ func (n *namedClients) multipart(parts *multipart.Reader) {
 	for {
 		part, err := parts.NextPart()
 		if err != nil {
-			if err != io.EOF { //nolint:errorlint // a wrapped EOF is a truncated body
+			if err != io.EOF { // a wrapped EOF is a truncated body
 				n.err = errUnreadable
 			}
 			return

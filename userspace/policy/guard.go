@@ -48,7 +48,7 @@ type Shed struct {
 }
 
 func (c *compiler) guard() {
-	guard := &c.File.Guard
+	guard := &c.Guard
 	for i, port := range guard.Ports {
 		at := place{"guard", "ports", i}
 		if port.Count != CountAgent && len(c.TokenService.Thresholds) == 0 {

@@ -204,10 +204,10 @@ func (s *Local) Maintain(ctx context.Context, now func() clock.Instant) {
 	defer tasks.Wait()
 	started := time.Now()
 	tasks.Go(func() {
-		every(ctx, sweepEvery, func() { s.sweep(now(), time.Since(started) > dateTrustedAfter) })
+		clock.Every(ctx, sweepEvery, func() { s.sweep(now(), time.Since(started) > dateTrustedAfter) })
 	})
 	marked := now()
-	every(ctx, syncEvery, func() {
+	clock.Every(ctx, syncEvery, func() {
 		// The mark only relates the two clocks, so an idle agent need not write it until one steps.
 		if at := now(); (at.Wall-at.Steady-(marked.Wall-marked.Steady)).Duration().Abs() > time.Millisecond ||
 			at.Steady-marked.Steady > clock.Span(sweepEvery) {
@@ -216,19 +216,6 @@ func (s *Local) Maintain(ctx context.Context, now func() clock.Instant) {
 		}
 		_, _ = s.Sync(), s.table.MakeRoom() // Health reports a failure
 	})
-}
-
-func every(ctx context.Context, interval time.Duration, do func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			do()
-		}
-	}
 }
 
 // Sync puts everything on disk.
