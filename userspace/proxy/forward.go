@@ -28,7 +28,7 @@ func (x *exchange) pass() {
 	if x.forward.Rewrite == nil { // bound once for the life of a pooled exchange
 		x.forward.Rewrite, x.forward.ModifyResponse, x.forward.ErrorHandler = x.rewrite, x.inspect, x.giveUp
 	}
-	x.forward.Transport, x.forward.BufferPool, x.forward.ErrorLog = x.to.transport, &x.buffers, x.errorLog
+	x.forward.Transport, x.forward.BufferPool, x.forward.ErrorLog = x.to.sender, &x.buffers, x.errorLog
 	w := x.w
 	if x.r.ProtoMajor == 2 {
 		guarded := &stallWriter{ResponseWriter: w, control: http.NewResponseController(w), stall: x.ruling.Rules.Policy.Server.StallTimeout.Std()}

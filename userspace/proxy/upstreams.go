@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,6 +22,8 @@ import (
 // cannot be sent again.
 const idleUpstream = 4 * time.Second
 
+const maxReplyHead = 1 << 20
+
 // Upstreams are the servers behind the proxy, in the order in which they are tried.
 type Upstreams struct {
 	all   []*upstream
@@ -38,6 +41,7 @@ type upstream struct {
 	settings
 	scheme, host string
 	transport    *http.Transport
+	sender       http.RoundTripper // the transport, or an inline before it
 	inFlight     atomic.Int64
 }
 
@@ -108,22 +112,29 @@ func newUpstream(wanted settings, secure *tls.Config) (*upstream, error) {
 	to := &upstream{settings: wanted, scheme: "http", host: target.Host, transport: &http.Transport{
 		DialContext: dialer.DialContext, TLSClientConfig: secure.Clone(), Protocols: new(http.Protocols),
 		TLSHandshakeTimeout: wanted.connect, ExpectContinueTimeout: time.Second,
-		MaxIdleConnsPerHost: 1024, IdleConnTimeout: idleUpstream, MaxResponseHeaderBytes: 1 << 20,
+		MaxIdleConnsPerHost: 1024, IdleConnTimeout: idleUpstream, MaxResponseHeaderBytes: maxReplyHead,
 		DisableCompression: true, // it would add Accept-Encoding, and unpack the reply
 	}}
 	to.transport.Protocols.SetHTTP1(target.Scheme != "h2c")
 	to.transport.Protocols.SetUnencryptedHTTP2(target.Scheme == "h2c")
+	to.sender = to.transport
 	switch target.Scheme {
+	case "http":
+		to.sendInline(dialer, "tcp", net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "80")))
 	case "https":
 		to.scheme = "https"
 		to.transport.Protocols.SetHTTP2(true)
 	case "unix":
 		to.host = "localhost"
-		to.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", target.Path)
-		}
+		to.sendInline(dialer, "unix", target.Path)
 	}
 	return to, nil
+}
+
+func (to *upstream) sendInline(dialer *net.Dialer, network, address string) {
+	dial := func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, network, address) }
+	to.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
+	to.sender = &inline{pool: pool{dial: dial}, streams: to.transport}
 }
 
 // release closes the idle connections of the upstreams that kept, which may be nil, does not have.
