@@ -37,7 +37,7 @@ func (c *connection) servePlain(socket syscall.Conn, into []byte) (n int, err er
 	// first ask the empty socket again.
 	err = raw.Read(func(fd uintptr) (isDone bool) {
 		var errno syscall.Errno
-		if n, errno = transfer(syscall.SYS_READ, fd, into); errno == syscall.EAGAIN {
+		if n, errno = transfer(syscall.SYS_RECVFROM, fd, into, 0); errno == syscall.EAGAIN {
 			return false
 		}
 		path, isPlain := c.readPlain(view(into[:n]))
@@ -55,8 +55,8 @@ func (c *connection) servePlain(socket syscall.Conn, into []byte) (n int, err er
 }
 
 // transfer reads or writes a socket that never blocks, so the scheduler need not be told.
-func transfer(call, fd uintptr, data []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
+func transfer(call, fd uintptr, data []byte, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), flags, 0, 0)
 	return max(int(n), 0), errno
 }
 
@@ -114,7 +114,7 @@ func (c *connection) sendPlain(fd uintptr, isLast bool) error {
 		out = append(out, "\r\nConnection: close"...)
 	}
 	c.out = append(append(out, "\r\n\r\n"...), reply.Body...)
-	if sent, _ := transfer(syscall.SYS_WRITE, fd, c.out); sent < len(c.out) {
+	if sent, _ := transfer(syscall.SYS_SENDTO, fd, c.out, syscall.MSG_NOSIGNAL); sent < len(c.out) {
 		_, err := c.Write(c.out[sent:]) // which waits for room, or meets the error again
 		return err
 	}

@@ -38,6 +38,7 @@ type Dialect struct {
 	policy   *policy.Policy
 	speech   *speech
 	messages [][]byte // of each limit, as JSON strings
+	items    [][]byte // of each limit under its own terms, for RateLimit-Policy
 	penalty  []byte
 }
 
@@ -64,6 +65,10 @@ func New(rules *policy.Policy) *Dialect {
 	for i := range rules.Compiled {
 		of := &rules.Compiled[i]
 		d.messages = append(d.messages, appendJSON(nil, cmp.Or(of.Message, d.speech.throttle(of))))
+		d.items = append(d.items, nil)
+		if of.Terms.Shape != limit.Monthly && of.Terms.Max != limit.Unlimited {
+			d.items[i] = appendPolicy(nil, clock.Instant{}, of.Name, &of.Terms)
+		}
 	}
 	return d
 }
@@ -106,8 +111,15 @@ func (d *Dialect) Allowances(reply *Reply, now clock.Instant, charges []limit.Ch
 	}
 	text := reply.text
 	for i := range charges {
-		if charge := &charges[i]; isAdvertised(charge) {
-			text = appendItem(text, len(text) == len(reply.text), charge.Limit, ";q=", charge.Terms.Max, ";w=", charge.Terms.Span(now).CeilSeconds())
+		charge := &charges[i]
+		if !isAdvertised(charge) {
+			continue
+		}
+		text = separate(text, reply)
+		if item := d.items[charge.Index]; item != nil && charge.Terms == d.policy.Compiled[charge.Index].Terms {
+			text = append(text, item...)
+		} else {
+			text = appendPolicy(text, now, charge.Limit, &charge.Terms)
 		}
 	}
 	if len(text) == len(reply.text) {
@@ -118,7 +130,7 @@ func (d *Dialect) Allowances(reply *Reply, now clock.Instant, charges []limit.Ch
 		if charge := &charges[i]; isAdvertised(charge) {
 			// A client may take t for the time to wait, so a bucket without room gives that, not the time until it is full.
 			reset := int64((cmp.Or(charge.Wait, charge.Reset) + clock.Second - 1) / clock.Second)
-			text = appendItem(text, len(text) == len(reply.text), charge.Limit, ";r=", charge.Remaining(), ";t=", reset)
+			text = appendItem(separate(text, reply), charge.Limit, 'r', charge.Remaining(), 't', reset)
 		}
 	}
 	reply.endField("Ratelimit", text)
@@ -128,12 +140,21 @@ func isAdvertised(charge *limit.Charge) bool {
 	return !charge.Shadow && charge.Terms.Max != limit.Unlimited
 }
 
-// appendItem need not escape the name: the policy allows none that would need it.
-func appendItem(text []byte, isFirst bool, name, firstKey string, first int64, secondKey string, second int64) []byte {
-	if !isFirst {
-		text = append(text, ", "...)
+// separate puts a comma after the items that text has beyond the reply's finished fields.
+func separate(text []byte, reply *Reply) []byte {
+	if len(text) > len(reply.text) {
+		return append(text, ", "...)
 	}
-	text = append(append(append(text, '"'), name...), '"')
-	text = strconv.AppendInt(append(text, firstKey...), first, 10)
-	return strconv.AppendInt(append(text, secondKey...), second, 10)
+	return text
+}
+
+func appendPolicy(text []byte, now clock.Instant, name string, terms *limit.Terms) []byte {
+	return appendItem(text, name, 'q', terms.Max, 'w', terms.Span(now).CeilSeconds())
+}
+
+// appendItem need not escape the name: the policy allows none that would need it.
+func appendItem(text []byte, name string, firstKey byte, first int64, secondKey byte, second int64) []byte {
+	text = append(append(text, '"'), name...)
+	text = strconv.AppendInt(append(text, '"', ';', firstKey, '='), first, 10)
+	return strconv.AppendInt(append(text, ';', secondKey, '='), second, 10)
 }

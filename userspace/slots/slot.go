@@ -96,10 +96,10 @@ func linesFor(textLength int) uint32 { return uint32(1 + (textLength+lineSize-1)
 // checksum is a few multiplications rather than a CRC, since every charge pays for it.
 func (v *Value) checksum() uint32 {
 	const odd = 0x9e3779b97f4a7c15
-	sum := (uint64(v.Expires) + odd) * odd
-	for _, word := range &v.Words {
-		sum = bits.RotateLeft64(sum, 29) ^ uint64(word)*odd
-	}
+	mix := func(word uint64, turn int) uint64 { return bits.RotateLeft64(word*odd, turn) }
+	w := &v.Words
+	sum := mix(uint64(v.Expires)+odd, 17) ^ mix(uint64(w[0]), 52) ^ mix(uint64(w[1]), 23) ^
+		mix(uint64(w[2]), 58) ^ mix(uint64(w[3]), 29) ^ mix(uint64(w[4]), 0)
 	return uint32((sum ^ sum>>32 ^ uint64(v.Form)) * odd >> 32)
 }
 

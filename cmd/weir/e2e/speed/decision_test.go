@@ -3,10 +3,12 @@
 package speed_test
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,19 +85,36 @@ func TestSpeedOfADecision(t *testing.T) {
 	compare("100000, beside one limiter", clients, labtest.AtMost(3), func(string) { limiter.Allow() })
 	compare("100000, beside a map of limiters", clients, labtest.AtMost(3), func(client string) { limiters[client].Allow() })
 
-	cores := labtest.Cores(t)
-	millions := func(shares ...[]string) float64 {
-		var running sync.WaitGroup
-		began := time.Now()
-		for i, share := range shares {
-			running.Go(func() { labtest.OnCore(t, cores[i%len(cores)], func() { nanoseconds(share, d.admitter()) }) })
-		}
-		running.Wait()
-		return float64(len(shares)*calls) / time.Since(began).Seconds() / 1e6
-	}
+	apart := newDecider(t, preset(t, ample), t.TempDir())
+	defer apart.state.Close()
 	labtest.Heading("Millions a second, by projects on each core", "two cores", "one core")
-	for _, each := range []int{1, len(clients) / 2} {
-		first, second := clients[:each], clients[each:2*each]
-		labtest.Compare(31, func() float64 { return millions(first, second) }, func() float64 { return millions(first) }).Print(fmt.Sprint(each), "%.2f", labtest.AtLeast(1.7))
+	scale := func(name string, each int, second *decider, target labtest.Target) {
+		work := []func() float64{
+			func() float64 { return nanoseconds(clients[:each], d.admitter()) },
+			func() float64 { return nanoseconds(clients[each:2*each], second.admitter()) },
+		}
+		labtest.Compare(31, func() float64 { return millions(t, work) }, func() float64 { return millions(t, work[:1]) }).Print(name, "%.2f", target)
 	}
+	scale("1", 1, d, labtest.AtLeast(1.7))
+	scale("50000", len(clients)/2, d, labtest.AtLeast(1.7))
+	scale("(1, on engines that share nothing)", 1, apart, labtest.NoTarget)
+}
+
+// millions starts each piece of work on a core of its own at one moment, and returns their calls a second together.
+func millions(t *testing.T, work []func() float64) float64 {
+	var running sync.WaitGroup
+	var placed atomic.Int64
+	cores, took := labtest.Cores(t), make([]float64, len(work))
+	for i, do := range work {
+		running.Go(func() {
+			labtest.OnCore(t, cores[i%len(cores)], func() {
+				for placed.Add(1); placed.Load() < int64(len(work)); {
+					runtime.Gosched()
+				}
+				took[i] = do()
+			})
+		})
+	}
+	running.Wait()
+	return float64(len(work)) * 1000 / slices.Max(took)
 }

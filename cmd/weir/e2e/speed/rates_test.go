@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	ample = 1_000_000_000 // a max that no run reaches
-	round = 500 * time.Millisecond
+	ample = 1_000_000_000          // a max that no run reaches
+	round = 500 * time.Millisecond // the time between two syncs of the state
 )
 
 var projectCounts = []int{1, 100_000}
@@ -84,7 +84,7 @@ func (c *contender) topRate() float64 {
 }
 
 func (c *contender) against(peer *contender, target labtest.Target) {
-	labtest.Compare(9, c.topRate, peer.topRate).Print(c.name, "%.1f", target)
+	labtest.Compare(15, c.topRate, peer.topRate).Print(c.name, "%.1f", target)
 }
 
 func printLatencies(all ...*contender) {
