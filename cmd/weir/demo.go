@@ -11,8 +11,6 @@ import (
 	"weir/userspace/demo"
 )
 
-func sampleCommands() []*cobra.Command { return []*cobra.Command{demoCommand(), mockCommand()} }
-
 func demoCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "demo",

@@ -9,7 +9,7 @@ import (
 	"weir/userspace/fleet"
 )
 
-func fleetCommands() []*cobra.Command {
+func checkStoreCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check-store --config FILE --store URL",
 		Short: "Check that a fleet's store can be reached and suits the policy",
@@ -41,5 +41,5 @@ func fleetCommands() []*cobra.Command {
 			survey.Server, survey.Mode, survey.Primaries, survey.Nodes)
 		return err
 	}
-	return []*cobra.Command{command}
+	return command
 }

@@ -31,9 +31,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
 	})
-	root.AddCommand(runCommand(), checkCommand())
-	for _, group := range [][]*cobra.Command{guardCommands(), sampleCommands(), replayCommands(), operatorCommands(), fleetCommands(), aboutCommands()} {
-		root.AddCommand(group...)
-	}
+	root.AddCommand(runCommand(), checkCommand(), checkStoreCommand(), unloadCommand(), demoCommand(), mockCommand(), replayCommand())
+	root.AddCommand(operatorCommands()...)
+	root.AddCommand(aboutCommands()...)
 	return root
 }

@@ -34,7 +34,7 @@ type replayFlags struct {
 	shadow, showClients, skipBad, quiet bool
 }
 
-func replayCommands() []*cobra.Command {
+func replayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "replay --config FILE [LOG...]",
 		Short: "Show what a policy would do to recorded traffic",
@@ -67,7 +67,7 @@ func replayCommands() []*cobra.Command {
 		}
 		return f.run(command, files)
 	}
-	return []*cobra.Command{command}
+	return command
 }
 
 func (f *replayFlags) check(files []string) error {

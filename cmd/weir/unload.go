@@ -10,8 +10,6 @@ import (
 	"weir/loader"
 )
 
-func guardCommands() []*cobra.Command { return []*cobra.Command{unloadCommand()} }
-
 func unloadCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "unload --interface NAME",

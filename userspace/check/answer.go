@@ -58,19 +58,14 @@ func (s *Server) answer(c *connection, path string) (isLast bool) {
 
 func (s *Server) decide(c *connection, forNginx bool) {
 	ruling := &c.ruling
-	s.gate.AdmitUnder(c.rules, &c.request, ruling)
+	s.gate.Check(c.rules, &c.request, ruling)
 	if !c.hasSender {
 		s.senderWarning.Do(func() {
 			s.gate.Log.Warn("a check has no X-Forwarded-For, so its client counts as the front proxy", "peer", c.request.Peer)
 		})
 	}
-	switch {
-	case ruling.Forward && ruling.LearnsToken():
-		s.tokenWarning.Do(func() {
-			s.gate.Log.Warn("a token request was only checked, so its token cannot be learned; send the token route through weir's proxy")
-		})
 	// The proxy would take weir's own 200 for leave to forward.
-	case ruling.Reply.Status == http.StatusOK && (!forNginx || len(ruling.Reply.Body) > maxWrappedBody):
+	if ruling.Reply.Status == http.StatusOK && (!forNginx || len(ruling.Reply.Body) > maxWrappedBody) {
 		s.fail(c, "check_bad_call", http.StatusNotImplemented, "The front proxy must send this route through weir's proxy.")
 	}
 }

@@ -39,7 +39,7 @@ type Server struct {
 	calling  context.Context // ends with the last calls
 	endCalls context.CancelFunc
 
-	strangerWarning, callWarning, senderWarning, tokenWarning rate.Sometimes
+	strangerWarning, callWarning, senderWarning rate.Sometimes
 }
 
 // NewServer returns a server. counted hears of each failure, by a label fit for a metric. The bound on headers is that
@@ -47,7 +47,7 @@ type Server struct {
 func NewServer(admitting *gate.Gate, counted func(reason string)) *Server {
 	s := &Server{gate: admitting, counted: counted}
 	s.calling, s.endCalls = context.WithCancel(context.Background())
-	for _, warning := range []*rate.Sometimes{&s.strangerWarning, &s.callWarning, &s.senderWarning, &s.tokenWarning} {
+	for _, warning := range []*rate.Sometimes{&s.strangerWarning, &s.callWarning, &s.senderWarning} {
 		warning.Interval = time.Minute
 	}
 	s.server = fasthttp.Server{

@@ -50,11 +50,7 @@ func (s *Server) Check(ctx context.Context, check *auth.CheckRequest) (*auth.Che
 		s.counted("envoy_bad_call")
 		c.ruling.Fail(&c.header, http.StatusBadRequest, "The check has no HTTP method or no path.")
 	default:
-		if s.gate.AdmitUnder(rules, &c.request, &c.ruling); c.ruling.Forward && c.ruling.LearnsToken() {
-			s.tokenWarning.Do(func() {
-				s.gate.Log.Warn("a token request was only checked, so its token cannot be learned; send the token route through weir's proxy")
-			})
-		}
+		s.gate.Check(rules, &c.request, &c.ruling)
 	}
 	if c.ruling.Forward {
 		return c.admission(), nil

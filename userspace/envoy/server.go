@@ -42,14 +42,14 @@ type Server struct {
 	watching   context.Context
 	endWatches context.CancelFunc
 
-	strangerWarning, tokenWarning rate.Sometimes
+	strangerWarning rate.Sometimes
 }
 
 // NewServer returns a server. counted hears of each failure, by a label fit for a metric. Its timeouts are those of the
 // policy in force now.
 func NewServer(admitting *gate.Gate, counted func(reason string)) *Server {
 	s := &Server{gate: admitting, counted: counted, health: health.NewServer()}
-	s.strangerWarning.Interval, s.tokenWarning.Interval = time.Minute, time.Minute
+	s.strangerWarning.Interval = time.Minute
 	s.watching, s.endWatches = context.WithCancel(context.Background())
 	bounds := admitting.Rules().Policy.Server
 	s.server = grpc.NewServer(

@@ -55,13 +55,14 @@ type Gate struct {
 
 	rules                          atomic.Pointer[Rules]
 	balancerWarning, outageWarning rate.Sometimes
-	grantWarning                   rate.Sometimes
+	grantWarning, checkWarning     rate.Sometimes
 }
 
 // New returns a gate under rules.
 func New(rules *Rules, now func() clock.Instant, log *slog.Logger) *Gate {
 	g := &Gate{Now: now, Log: log}
 	g.balancerWarning.Interval, g.outageWarning.Interval, g.grantWarning.Interval = time.Minute, 10*time.Second, time.Minute
+	g.checkWarning.Interval = time.Minute
 	g.Use(rules)
 	return g
 }

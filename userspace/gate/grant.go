@@ -19,6 +19,15 @@ func (out *Ruling) LearnsToken() bool {
 	return out.Decision.Class.Kind == policy.Token && out.Rules.Policy.Identity.OAuth != nil
 }
 
+// Check is AdmitUnder for a door that never sees the upstream's reply, and so cannot learn a token.
+func (g *Gate) Check(rules *Rules, r *Request, out *Ruling) {
+	if g.AdmitUnder(rules, r, out); out.Forward && out.LearnsToken() {
+		g.checkWarning.Do(func() {
+			g.Log.Warn("a token request was only checked, so its token cannot be learned; send the token route through weir's proxy")
+		})
+	}
+}
+
 // Learn remembers the token in a successful reply of the token service. If it clears out.Forward, the client must get
 // out.Reply instead: a token that weir does not know would only earn it 401s.
 func (g *Gate) Learn(out *Ruling, request identity.Header, contentType string, body []byte) {

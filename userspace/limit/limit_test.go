@@ -3,6 +3,7 @@ package limit
 import (
 	"math/big"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -177,6 +178,17 @@ func TestEveryDayIsInItsCalendarMonth(t *testing.T) {
 		date := clock.Instant{Wall: day * clock.Day}.Time()
 		if got, want := Monthly.Period(day*clock.Day), int64(date.Year()-1970)*12+int64(date.Month()-1); got != want {
 			t.Fatalf("%v is in month %d, want %d", date, got, want)
+		}
+	}
+}
+
+func TestACapitalAnywhereInALabelIsFolded(t *testing.T) {
+	const label = "a-long-limit.of-99-names"
+	want := string(appendText(nil, label))
+	for i := range len(label) {
+		respelled := label[:i] + strings.ToUpper(label[i:i+1]) + label[i+1:]
+		if got := string(appendLabel(nil, respelled)); got != want {
+			t.Errorf("%s is keyed as %q", respelled, got)
 		}
 	}
 }
